@@ -1,0 +1,105 @@
+"""Settings: flags first, then `FEEDLABEL_*` variables, then a TOML file. An unknown one is an error."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+
+from feedlabel.errors import FeedlabelError, describe
+from feedlabel.schemas import Kind, Names
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+_VARIABLE_PREFIX = "FEEDLABEL_"
+_DEFAULT_FILE = Path("feedlabel.toml")
+
+
+class Settings(BaseModel):
+    """`Settings(...)` takes its arguments alone; `Settings.load(...)` also reads variables and the file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    kafka: str = "localhost:9092"
+    redis: SecretStr = SecretStr("redis://localhost:6379")
+    prefix: str = Field("feedlabel", pattern=r"^[A-Za-z0-9._-]+$", max_length=200)
+
+    tweet_model: str = "tweets"
+    article_model: str = "news"
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    precision: Precision = "auto"
+
+    batch_wait_ms: int = Field(10, ge=0, le=5000)
+    poll_interval_seconds: float = Field(300, ge=1)
+    result_ttl_seconds: int = Field(7 * 86_400, ge=1)
+    score_ttl_seconds: int = Field(86_400, ge=1)
+
+    @field_validator("kafka")
+    @classmethod
+    def _host_and_port(cls, servers: str) -> str:
+        addresses = [server.strip() for server in servers.split(",")]
+        for host, _, port in (address.rpartition(":") for address in addresses):
+            if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65_536:
+                raise ValueError("write host:port, or several with commas between")
+        return ",".join(addresses)
+
+    @field_validator("redis")
+    @classmethod
+    def _url(cls, secret: SecretStr) -> SecretStr:
+        try:
+            url = urlsplit(secret.get_secret_value())
+            valid = url.scheme == "unix" or (
+                url.scheme in ("redis", "rediss") and url.hostname and url.port != 0
+            )
+        except ValueError:  # its message would quote part of the URL, perhaps of the password
+            valid = False
+        if not valid:
+            raise ValueError("write a URL such as redis://host:6379, with any password percent-encoded")
+        return secret
+
+    @property
+    def names(self) -> Names:
+        return Names(self.prefix)
+
+    def model_for(self, kind: Kind) -> str:
+        return self.tweet_model if kind == "tweet" else self.article_model
+
+    @classmethod
+    def load(cls, config: Path | None = None, **flags: Any) -> Self:
+        """A flag that is None and a variable that is empty count as not given."""
+        variables = {
+            name.removeprefix(_VARIABLE_PREFIX).lower(): value
+            for name, value in os.environ.items()
+            if name.startswith(_VARIABLE_PREFIX) and value
+        }
+        named = variables.pop("config", None)
+        path = config or (Path(named) if named else _DEFAULT_FILE if _DEFAULT_FILE.exists() else None)
+        from_file = _read_toml(path) if path else {}
+        for name in variables:
+            cls._require_known(name, f"{_VARIABLE_PREFIX}{name.upper()}")
+        for name in from_file:
+            cls._require_known(name, f"'{name}' in {path}")
+        given = {name: value for name, value in flags.items() if value is not None}
+        try:
+            return cls.model_validate(from_file | variables | given)
+        except ValidationError as error:
+            raise FeedlabelError(f"Bad setting {describe(error)}") from None
+
+    @classmethod
+    def _require_known(cls, name: str, written: str) -> None:
+        if name not in cls.model_fields:
+            close = difflib.get_close_matches(name, cls.model_fields, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them."
+            raise FeedlabelError(f"Unknown setting {written}. {hint}")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise FeedlabelError(f"Cannot read the settings file {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise FeedlabelError(f"The settings file {path} is not valid TOML: {error}") from None

@@ -1,0 +1,50 @@
+"""Names of topics, consumer groups and Redis keys."""
+
+from dataclasses import dataclass
+
+from feedlabel.schemas.messages import Kind
+
+# On every result and dead letter: `topic:partition:offset` of the record that it answers.
+ORIGIN_HEADER = "feedlabel.origin"
+
+
+@dataclass(frozen=True)
+class Names:
+    prefix: str
+
+    def input_topic(self, kind: Kind) -> str:
+        return f"{self.prefix}.{kind}s"
+
+    @property
+    def labels_topic(self) -> str:
+        return f"{self.prefix}.labels"
+
+    @property
+    def dead_topic(self) -> str:
+        return f"{self.prefix}.dead"
+
+    @property
+    def topics(self) -> list[str]:
+        return [self.input_topic("tweet"), self.input_topic("article"), self.labels_topic, self.dead_topic]
+
+    def worker_group(self, kind: Kind) -> str:
+        return f"{self.prefix}.worker.{kind}s"
+
+    @property
+    def mirror_group(self) -> str:
+        return f"{self.prefix}.mirror"
+
+    def result_key(self, item_id: str) -> str:
+        return f"{self.prefix}:result:{item_id}"
+
+    def cache_key(self, entry: str) -> str:
+        """`entry` is `scores:MODEL_DIGEST:TEXT_HASH`."""
+        return f"{self.prefix}:{entry}"
+
+    def entries_key(self, item_id: str) -> str:
+        """The set of cache keys that came from one item's text, which its deletion clears."""
+        return f"{self.prefix}:entries:{item_id}"
+
+    def position_key(self, topic_id: str, partition: int) -> str:
+        """How far Redis has followed one partition of the labels topic."""
+        return f"{self.prefix}:position:{topic_id}:{partition}"
