@@ -1,0 +1,106 @@
+"""Items onto Kafka, each one acknowledged."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+from kafka.errors import KafkaError
+
+from feedlabel.connections import CheckedProducer, kafka_errors
+from feedlabel.errors import ServerError
+from feedlabel.schemas import KINDS, Item, Kind, Origin
+from feedlabel.settings import Settings
+from feedlabel.topics import require_topics
+
+_DELIVERY_SECONDS = 25
+_FLUSH_EVERY_SECONDS = 1
+# kafka-python puts no bound on what it queues.
+_MOST_UNCONFIRMED_RECORDS = 10_000
+_MOST_UNCONFIRMED_BYTES = 16_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    _send: Any
+
+    @property
+    def origin(self) -> Origin:
+        """Where the record landed, which its result names in a header. Known once `flush` has returned."""
+        landed = self._send.get(0)
+        return Origin(landed.topic, landed.partition, landed.offset)
+
+
+class Producer:
+    """Use it in a `with` block, from one thread. The block ends only once Kafka has acknowledged all.
+
+    Every method may raise ServerError, and after one has, the producer is of no further use.
+    """
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self._settings = settings = settings or Settings.load()
+        self._topics = {kind: settings.names.input_topic(kind) for kind in KINDS}
+        require_topics(settings, list(self._topics.values()))
+        with kafka_errors(settings):
+            self._kafka = CheckedProducer(
+                settings, linger_ms=20, compression_type="lz4", delivery_timeout_ms=_DELIVERY_SECONDS * 1000
+            )
+        self._unconfirmed: list[Any] = []
+        self._unconfirmed_bytes = 0
+        self._flushed_at = time.monotonic()
+        self._failed = False
+        self.acknowledged = 0
+
+    def send(self, item: Item, kind: Kind | None = None) -> Delivery:
+        """Queue an item, blocking while the queue is full. Raises InputError if the item is too large."""
+        return self._send(kind or item.kind, item.id, item.to_bytes())
+
+    def delete(self, item_id: str, kind: Kind | None = None) -> list[Delivery]:
+        """Queue a deletion. Without a kind it goes to both topics."""
+        checked = Item.from_fields({"id": item_id, "text": ""}).id
+        return [self._send(each, checked, None) for each in ([kind] if kind else KINDS)]
+
+    def flush(self) -> None:
+        """Block until everything queued is acknowledged."""
+        try:
+            self._kafka.confirm(self._unconfirmed, _DELIVERY_SECONDS)
+        except KafkaError as error:
+            raise self._failure(error) from error
+        self.acknowledged += len(self._unconfirmed)
+        self._unconfirmed, self._unconfirmed_bytes, self._flushed_at = [], 0, time.monotonic()
+
+    def close(self) -> None:
+        try:
+            if not self._failed:
+                self.flush()
+        finally:
+            self._kafka.abandon()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, kind: Kind, item_id: str, value: bytes | None) -> Delivery:
+        # A slow stream never fills the queue, so its failures are looked for here.
+        if self._unconfirmed and time.monotonic() - self._flushed_at > _FLUSH_EVERY_SECONDS:
+            self.flush()
+        try:
+            send = self._kafka.send(self._topics[kind], value, item_id.encode())
+        except KafkaError as error:
+            raise self._failure(error) from error
+        self._unconfirmed.append(send)
+        self._unconfirmed_bytes += len(value or b"")
+        if (
+            len(self._unconfirmed) >= _MOST_UNCONFIRMED_RECORDS
+            or self._unconfirmed_bytes >= _MOST_UNCONFIRMED_BYTES
+        ):
+            self.flush()
+        return Delivery(send)
+
+    def _failure(self, error: KafkaError) -> ServerError:
+        self._failed = True
+        return ServerError(
+            f"Kafka at {self._settings.kafka} did not acknowledge everything ({error}). "
+            f"The first {self.acknowledged:,} records are safe; send the rest again."
+        )
