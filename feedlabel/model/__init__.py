@@ -1,0 +1,9 @@
+"""Text to scores. `Classifier.load` opens a bundle; docs/architecture.md follows a text through the files."""
+
+from feedlabel.errors import needs_extra
+
+with needs_extra("model"):
+    from feedlabel.model.classifier import Classifier, load_classifiers
+    from feedlabel.model.recipe import Recipe
+
+__all__ = ["Classifier", "Recipe", "load_classifiers"]

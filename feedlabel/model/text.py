@@ -1,0 +1,52 @@
+"""Normalisation: every spelling of one text becomes the same string before it is hashed or tokenised."""
+
+import hashlib
+import unicodedata
+from dataclasses import dataclass
+
+import emoji
+import ftfy
+import regex
+
+from feedlabel.model.recipe import Recipe
+
+# Left to itself, ftfy stops unescaping HTML in a text that has a "<".
+_REPAIRS = ftfy.TextFixerConfig(unescape_html=True, explain=False)
+_NEEDS_REPAIR = regex.compile(r"[^\t\n\r -~]|&#?\w+;")
+_INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}+")
+_EMOJI = regex.compile(r"\p{Extended_Pictographic}|\p{Emoji_Modifier}|\p{Regional_Indicator}{1,2}")
+_LINK = regex.compile(r"(?:https?://|\bwww\.|pic\.twitter\.com/)\S+", regex.IGNORECASE)
+_HANDLE = regex.compile(r"(?<!\w)@\w+")
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """An item's normalised words: all that a score depends on."""
+
+    title: str
+    body: str
+
+    @property
+    def hash(self) -> str:
+        # Cryptographic, so that nobody can write a post that takes another's cached scores.
+        return hashlib.blake2b(f"{self.title}\n{self.body}".encode(), digest_size=16).hexdigest()
+
+    @property
+    def is_empty(self) -> bool:
+        return not _LINK.sub("", f"{self.title} {self.body}").strip()
+
+
+def normalise(text: str, recipe: Recipe) -> str:
+    if _NEEDS_REPAIR.search(text):
+        text = ftfy.fix_text(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)), _REPAIRS)
+        text = _EMOJI.sub(_emoji_name, unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)))
+    if recipe.links == "drop":
+        text = _LINK.sub(" ", text)
+    if recipe.handles == "mask":
+        text = _HANDLE.sub("@user", text)
+    return " ".join(text.split())
+
+
+def _emoji_name(match: "regex.Match[str]") -> str:
+    """WordPiece vocabularies have no emoji, and lose any word that touches one."""
+    return emoji.demojize(match[0], delimiters=(" :", ": ")).replace("_", " ")
