@@ -1,0 +1,3 @@
+from feedlabel.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""The `feedlabel` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import logging
+import signal
+import sys
+
+import typer
+
+from feedlabel.cli import feed, results, servers, train
+from feedlabel.cli.options import with_option_groups
+from feedlabel.errors import FeedlabelError
+from feedlabel.terminal import note
+
+
+def _group(help: str, *commands: object) -> typer.Typer:
+    # Locals in a traceback would show posts and passwords.
+    group = typer.Typer(help=help, no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+    group.callback()(lambda: None)  # keeps a group of one command a group
+    for command in commands:
+        group.command()(with_option_groups(command))
+    return group
+
+
+app = _group(
+    "Label a live feed of tweets and articles. Start with `feedlabel run`.",
+    feed.run,
+    feed.classify,
+    feed.produce,
+    servers.worker,
+    servers.stack,
+    results.tail,
+    results.lookup,
+    results.schema,
+)
+app.add_typer(_group("Topics on a cluster of your own.", servers.create), name="topics")
+app.add_typer(_group("Train models on your own labels.", train.fit), name="train")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+
+
+def main() -> None:
+    logging.getLogger("feedlabel").addHandler(_Notes())
+    # kafka-python logs every retry, and what matters of it reaches the user as an error of ours.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        app(prog_name="feedlabel")
+    except (FeedlabelError, OSError) as error:
+        note(f"Error: {error}", style="red")
+        sys.exit(1)

@@ -1,0 +1,104 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from feedlabel.producer import ReadOptions
+    from feedlabel.settings import Settings
+
+Json = Annotated[bool, typer.Option("--json", help="Write JSON Lines even on a terminal.")]
+KindFlag = Annotated[
+    Literal["tweet", "article"] | None, typer.Option(help="Take every item as this kind, whatever its shape.")
+]
+
+
+def _option(panel: str, help: str, metavar: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+class OptionGroup:
+    """A dataclass whose fields become options of any command that has a parameter of its type."""
+
+
+@dataclass
+class Config(OptionGroup):
+    config: Annotated[Path | None, _option("Settings", "Settings file; default feedlabel.toml.", "FILE")] = (
+        None
+    )
+
+    def settings(self, *others: Any, **flags: Any) -> "Settings":
+        from feedlabel.settings import Settings
+
+        for group in (self, *others):
+            flags = asdict(group) | flags
+        return Settings.load(**flags)
+
+
+@dataclass
+class Servers(Config):
+    kafka: Annotated[str | None, _option("Settings", "Brokers; default localhost:9092.", "HOST:PORT")] = None
+    redis: Annotated[str | None, _option("Settings", "Default redis://localhost:6379.", "URL")] = None
+    prefix: Annotated[str | None, _option("Settings", "Of topics and keys; default feedlabel.", "NAME")] = (
+        None
+    )
+
+
+@dataclass
+class Hardware(OptionGroup):
+    device: Annotated[str | None, _option("Model", "auto, cpu, cuda or cuda:N.", "DEVICE")] = None
+    precision: Annotated[str | None, _option("Model", "auto, float32 or bfloat16.", "TYPE")] = None
+
+
+@dataclass
+class Models(Hardware):
+    tweet_model: Annotated[str | None, _option("Model", "A bundle; default tweets.", "MODEL")] = None
+    article_model: Annotated[str | None, _option("Model", "A bundle; default news.", "MODEL")] = None
+
+
+@dataclass
+class Input(OptionGroup):
+    text_column: Annotated[str | None, _option("Input", "The column with the text.", "NAME")] = None
+    title_column: Annotated[str | None, _option("Input", "The column with the title.", "NAME")] = None
+    id_column: Annotated[str | None, _option("Input", "The column with the id.", "NAME")] = None
+    encoding: Annotated[str | None, _option("Input", "If not Unicode or Windows-1252.", "NAME")] = None
+
+    def options(self) -> "ReadOptions":
+        from feedlabel.producer import ReadOptions
+
+        return ReadOptions(**asdict(self))
+
+
+@dataclass
+class LabelledInput(Input):
+    label_column: Annotated[str | None, _option("Input", "The column with the label.", "NAME")] = None
+
+
+def with_option_groups(command: Any) -> Any:
+    """The command as Typer needs it, with each group spread into its options."""
+    groups: dict[str, type] = {}
+    parameters: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        if isinstance(parameter.annotation, type) and issubclass(parameter.annotation, OptionGroup):
+            groups[parameter.name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def spread(**values: Any) -> None:
+        built = {
+            name: group(**{field: values.pop(field) for field in inspect.signature(group).parameters})
+            for name, group in groups.items()
+        }
+        command(**built, **values)
+
+    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
+    spread.__signature__ = signature  # type: ignore[attr-defined]
+    spread.__annotations__ = {each.name: each.annotation for each in parameters}
+    return spread

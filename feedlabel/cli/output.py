@@ -1,0 +1,91 @@
+"""Results on stdout: a table on a terminal, and JSON Lines otherwise."""
+
+import json
+import re
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from feedlabel.terminal import note, printable
+
+if TYPE_CHECKING:
+    from feedlabel.producer import BadRow
+    from feedlabel.schemas import Item, Result
+
+SOME_ROWS_FAILED = 3
+
+_COLOURS = {"real": "green", "fake": "red", "satire": "yellow"}
+_WIDTHS = (24, 12, 5)
+# JSON escapes only the control codes below the space.
+_UPPER_CONTROLS = re.compile("[\x7f-\x9f]")
+
+
+def write_json_line(line: str) -> None:
+    escaped = _UPPER_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
+    sys.stdout.buffer.write(escaped.encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+class BadRows:
+    """Reports rows that could not be used as they come, and fails the command once the good ones are done."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def report(self, row: "BadRow") -> None:
+        self.count += 1
+        note(str(row), style="red")
+
+    def exit_if_any(self) -> None:
+        if self.count:
+            note(f"{self.count:,} bad {'row was' if self.count == 1 else 'rows were'} left out.", style="red")
+            raise typer.Exit(SOME_ROWS_FAILED)
+
+
+class ResultWriter:
+    """Writes each result as it comes, so the table's columns have fixed widths."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.table = None if as_json or not sys.stdout.isatty() else Console()
+        self.counts: Counter[str] = Counter()
+        self.cached = 0
+
+    def write(self, result: "Result", item: "Item | None" = None) -> None:
+        outcome = result.label or result.status
+        if self.table:
+            score = f"{max(result.scores.values()):.2f}" if result.scores else ""
+            detail = (item.title or item.text)[:500] if item else result.reason or result.model or ""
+            self._row(result.id, outcome, score, detail, "text" if item else "model")
+        else:
+            write_json_line(result.model_dump_json())
+        self.counts[outcome] += 1
+        self.cached += result.cached
+
+    def write_missing(self, item_id: str) -> None:
+        if self.table:
+            self._row(item_id, "missing", "", "", "model")
+        else:
+            write_json_line(json.dumps({"id": item_id, "status": "missing"}))
+        self.counts["missing"] += 1
+
+    def summarise(self) -> None:
+        mix = ", ".join(f"{count:,} {outcome}" for outcome, count in self.counts.most_common())
+        note(
+            f"{self.counts.total():,} results ({mix}); {self.cached:,} cached." if mix else "No items found."
+        )
+
+    def _row(self, item_id: str, outcome: str, score: str, detail: str, detail_heading: str) -> None:
+        if not self.counts:
+            self._line(("id", "label", "score", detail_heading), ("bold",) * 4)
+        self._line((item_id, outcome, score, detail), ("dim", _COLOURS.get(outcome, ""), "", ""))
+
+    def _line(self, cells: tuple[str, ...], styles: tuple[str, ...]) -> None:
+        assert self.table
+        texts = [Text(printable(cell), style) for cell, style in zip(cells, styles, strict=True)]
+        for text, width in zip(texts, _WIDTHS, strict=False):
+            text.truncate(width, overflow="ellipsis", pad=True)
+        self.table.print(Text("  ").join(texts), no_wrap=True, overflow="ellipsis")

@@ -1,0 +1,86 @@
+"""Commands that run or prepare servers: stack, topics create and worker."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from feedlabel.cli.options import Config, Models, Servers
+from feedlabel.terminal import note, step
+
+
+def stack(
+    *,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="Where data is kept. Default: your user data folder.")
+    ] = None,
+    kafka_port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 9092,
+    redis_port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 6379,
+    prefix: Annotated[str | None, typer.Option(help="Of the topics; default feedlabel.")] = None,
+    config: Config,
+) -> None:
+    """Run Kafka and Redis on loopback until stopped, with the topics created.
+
+    Example: feedlabel stack --dir data --redis-port 6380
+    """
+    from feedlabel.local import Stack, default_folder
+
+    folder = folder or default_folder()
+    stopping = threading.Event()
+    with Stack(config.settings(prefix=prefix), folder, kafka_port, redis_port) as running:
+        _on_stop_signal(stopping.set)
+        print(f"FEEDLABEL_KAFKA={running.settings.kafka}")
+        print(f"FEEDLABEL_REDIS={running.settings.redis.get_secret_value()}", flush=True)
+        note(f"Ready, with data in {folder}. Ctrl-C stops both servers.")
+        while not stopping.wait(0.5):
+            running.check()
+        note("Stopping Kafka and Redis...")
+
+
+def create(
+    *,
+    partitions: Annotated[int, typer.Option(min=1, help="The most workers that can share a topic.")] = 6,
+    replicas: Annotated[int | None, typer.Option(min=1, help="Default: 3, or every broker if fewer.")] = None,
+    retention_days: Annotated[int, typer.Option(min=1, help="How long Kafka keeps records.")] = 7,
+    servers: Servers,
+) -> None:
+    """Create the four topics. Those that exist are left as they are.
+
+    Example: feedlabel topics create --kafka broker:9092 --partitions 24
+    """
+    from feedlabel.topics import create_topics
+
+    settings = servers.settings()
+    created = create_topics(settings, partitions, replicas, retention_days)
+    for topic in settings.names.topics:
+        note(f"{topic}: {'created' if topic in created else 'already exists'}")
+
+
+def worker(*, models: Models, servers: Servers) -> None:
+    """Label tweets and articles until stopped. Start more workers to label faster.
+
+    Ctrl-C or SIGTERM finishes the batch first. Example: feedlabel worker --tweet-model my-bundle
+    """
+    settings = servers.settings(models)
+    logging.getLogger("feedlabel").setLevel(logging.INFO)
+    with step("Loading the models"):
+        from feedlabel.worker import Worker
+
+        running = Worker(settings)
+    _on_stop_signal(running.stop)
+    running.run()
+
+
+def _on_stop_signal(stop: Callable[[], None]) -> None:
+    """The first signal asks for an orderly stop, and the next is handled as before."""
+
+    def handle(number: int, _: object) -> None:
+        signal.signal(number, before[number])
+        # On a thread, because the interrupted code may hold the lock of the event that `stop` sets.
+        threading.Thread(target=stop).start()
+
+    before = {int(number): signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}

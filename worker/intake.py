@@ -1,0 +1,90 @@
+"""Batches of raw records, each taken wholly under one generation of the consumer group."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from kafka import errors
+from kafka.structs import MemberState
+
+from feedlabel.connections import open_consumer
+from feedlabel.schemas import Kind
+from feedlabel.settings import Settings
+
+_BYTES_PER_TOKEN = 4
+_MOST_BATCH_BYTES = 16_000_000
+_IDLE_POLL_MS = 500
+# kafka-python discards a join that completes between two polls, so those polls are few and long.
+_JOIN_POLL_MS = 3000
+
+
+@dataclass(frozen=True)
+class Batch:
+    records: list[Any]
+    tokens: int  # estimated from their size
+    membership: Any  # the broker refuses the batch's commit if this is no longer current
+
+
+class Intake:
+    def __init__(self, settings: Settings, kind: Kind, record_tokens: int) -> None:
+        self.wait = settings.batch_wait_ms / 1000
+        self.record_tokens = record_tokens
+        self.consumer = open_consumer(
+            settings,
+            group_id=settings.names.worker_group(kind),
+            max_poll_interval_ms=int(settings.poll_interval_seconds * 1000),
+        )
+        self.consumer.subscribe([settings.names.input_topic(kind)])
+        self.membership: Any = None
+
+    @property
+    def joined(self) -> bool:
+        return self.membership is not None
+
+    def take(self, budget: int) -> Batch | None:
+        """Wait for a record, then briefly for more, up to about `budget` tokens. None if none has come."""
+        if not self.joined:
+            self._join()
+            return None
+        records: list[Any] = []
+        tokens = size = 0
+        deadline = None
+        while tokens < budget and size < _MOST_BATCH_BYTES:
+            wait_ms = max(deadline - time.monotonic(), 0) * 1000 if deadline else _IDLE_POLL_MS
+            polled = self.consumer.poll(wait_ms, max_records=max((budget - tokens) // self.record_tokens, 1))
+            if self.consumer.group_metadata() != self.membership:
+                self.membership = None
+                return None
+            if not polled:
+                break
+            deadline = deadline or time.monotonic() + self.wait
+            for record in (record for each in polled.values() for record in each):
+                records.append(record)
+                size += len(record.value or b"")
+                tokens += min(len(record.value or b"") // _BYTES_PER_TOKEN + 1, self.record_tokens)
+        return Batch(records, tokens, self.membership) if records else None
+
+    def close(self) -> None:
+        self.consumer.close(timeout_ms=2000)
+
+    def _join(self) -> None:
+        """Once the group is stable, go back to its committed offsets: what was polled since is not ours."""
+        if self.consumer.group_metadata().state != MemberState.STABLE:
+            self.consumer.poll(_JOIN_POLL_MS, max_records=1)
+        membership = self.consumer.group_metadata()
+        if membership.state != MemberState.STABLE:
+            return
+        try:
+            # This waits while another member's transaction still has offsets pending.
+            starts = {
+                each: self.consumer.committed(each, timeout_ms=2000) for each in self.consumer.assignment()
+            }
+        except errors.KafkaTimeoutError:
+            self.consumer.poll(0, max_records=1)  # keeps the membership alive
+            return
+        for partition, offset in starts.items():
+            if offset is None:
+                self.consumer.seek_to_beginning(partition)
+            else:
+                self.consumer.seek(partition, offset)
+        self.membership = membership

@@ -1,0 +1,87 @@
+"""Raw records to outcomes: each ends as one result or one dead letter, whatever its neighbours do."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from feedlabel.errors import InputError, ModelError
+from feedlabel.model import Classifier
+from feedlabel.model.cache import Cache
+from feedlabel.schemas import DeadLetter, Item, Kind, Origin, Result
+
+# Base64 makes it a third larger, and the dead letter must itself fit in a Kafka message.
+_MOST_COPIED_BYTES = 740_000
+_PROBE = Item(id="probe", title="A probe", text="This sentence checks that the model works. " * 80)
+
+
+class Outcome(NamedTuple):
+    origin: Origin
+    message: Result | DeadLetter
+
+
+class Labeller:
+    def __init__(self, kind: Kind, classifier: Classifier, cache: Cache) -> None:
+        self.kind, self.classifier, self.cache = kind, classifier, cache
+        # Kept until a commit succeeds. A batch that was too slow to commit is then quick the second time.
+        self._uncommitted: dict[Origin, Result | DeadLetter] = {}
+
+    def warm_up(self) -> None:
+        """Label a full-length text. Raises ModelError if the model or its device cannot."""
+        try:
+            self.classifier.classify([_PROBE])
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise ModelError(f"{self.classifier.model} fails on {self.classifier.device}. {cause}") from error
+
+    def label(self, records: Sequence[Any]) -> list[Outcome]:
+        """In the records' order. Raises ModelError if the fault is the model's and not a record's."""
+        by_origin = {Origin(record.topic, record.partition, record.offset): record for record in records}
+        items: dict[Origin, Item] = {}
+        for origin, record in by_origin.items():
+            try:
+                if record.value is None:
+                    self._uncommitted[origin] = self._retraction(record.key)
+                elif origin not in self._uncommitted:
+                    items[origin] = Item.from_bytes(record.value)
+            except InputError as error:
+                self._uncommitted[origin] = _dead_letter(record, str(error))
+        for origin, answer in zip(items, self._classify(list(items.values())), strict=True):
+            self._uncommitted[origin] = (
+                answer if isinstance(answer, Result) else _dead_letter(by_origin[origin], answer)
+            )
+        return [Outcome(origin, self._uncommitted[origin]) for origin in by_origin]
+
+    def forget(self) -> None:
+        self._uncommitted.clear()
+
+    def _classify(self, items: list[Item]) -> Sequence[Result | str]:
+        """A result or the reason for none. A batch that fails, as by running out of memory, is halved."""
+        try:
+            return self.classifier.classify(items, self.kind, self.cache) if items else []
+        except Exception as error:
+            # The name alone: the message might quote the text, and the traceback would pin its tensors.
+            failure = type(error).__name__
+        if len(items) > 1:
+            half = len(items) // 2
+            return [*self._classify(items[:half]), *self._classify(items[half:])]
+        self.warm_up()
+        return [f"the model failed on this record alone ({failure})"]
+
+    def _retraction(self, key: bytes | None) -> Result:
+        try:
+            item = Item.from_fields({"id": (key or b"").decode(), "text": ""})
+        except (InputError, UnicodeDecodeError):
+            raise InputError("a deletion needs the item's id, in UTF-8, as its key") from None
+        return Result(id=item.id, kind=self.kind, status="retracted")
+
+
+def _dead_letter(record: Any, reason: str) -> DeadLetter:
+    whole = len(record.key or b"") + len(record.value or b"") <= _MOST_COPIED_BYTES
+    return DeadLetter(
+        reason=reason,
+        topic=record.topic,
+        partition=record.partition,
+        offset=record.offset,
+        key=record.key if whole else None,
+        value=record.value if whole else None,
+        whole=whole,
+    )
