@@ -44,7 +44,7 @@ def progress(title: str, total: int | None = None, hidden: bool = False) -> Iter
         nonlocal done, logged
         done += count
         bar.advance(task, count)
-        if not stderr.is_terminal and (now := time.monotonic()) - logged > _LOG_EVERY_SECONDS:
+        if not (hidden or stderr.is_terminal) and (now := time.monotonic()) - logged > _LOG_EVERY_SECONDS:
             logged = now
             left = f" of {total}, about {(now - started) * (total / done - 1):.0f} s left" if total else ""
             note(f"{title}: {done}{left}")

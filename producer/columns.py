@@ -15,6 +15,7 @@ _OTHER_NAMES = {
     "title": {"headline"},
     "id": {"publicid", "tweetid"},
     "label": {"ourrating", "rating", "class"},
+    "group": set(),
     "source": set(),
     "url": set(),
     "lang": set(),
@@ -28,18 +29,18 @@ def find_columns(names: tuple[str, ...], options: ReadOptions, labelled: bool) -
     listed = ", ".join(name for name in names[:30] if name) or "none"
     columns = {}
     for field, others in _OTHER_NAMES.items():
-        if field == "label" and not labelled:
+        if field == "group" and not options.group_column:
             continue
         chosen = getattr(options, f"{field}_column", None)
         found = [name for name in names if name == chosen] or _matching(names, {fold(chosen or field)})
         if not found and not chosen:
             found = _matching(names, others)
         flag = f" Name it with --{field}-column." if hasattr(options, f"{field}_column") else ""
-        if len(found) > 1:
+        if len(found) > 1 and (labelled or field != "label"):
             raise InputError(f"more than one column could be the {field}: {', '.join(found)}.{flag}")
-        if found:
+        if len(found) == 1:
             columns[field] = found[0]
-        elif chosen:
+        elif chosen and field != "group":
             raise InputError(f"no column '{chosen}'; found {listed}")
     if "text" not in columns and "title" not in columns:
         raise InputError(f"no text column; found {listed}. Name it with --text-column.")
@@ -60,14 +61,16 @@ def to_row(place: str, record: Mapping[str, Any], options: ReadOptions, labelled
     try:
         columns = find_columns(tuple(record), options, labelled)
         fields = {field: record[name] for field, name in columns.items() if record[name] != ""}
-        label = fields.pop("label", None)
+        label, group = fields.pop("label", None), fields.pop("group", None)
         fields["created_at"] = fields.pop("createdat", None)
         fields.setdefault("text", "")
         if isinstance(fields.get("id"), str):
             fields["id"] = fields["id"].strip() or None
         if fields.get("id") is None:
             fields["id"] = _stable_id(fields)
-        return Row(place, Item.from_fields(fields), _label(label))
+        if isinstance(label, list | dict) and labelled:
+            raise InputError("label: give one name, not a list or an object")
+        return Row(place, Item.from_fields(fields), _name(label), _name(group))
     except InputError as error:
         return BadRow(place, str(error))
 
@@ -80,9 +83,7 @@ def _matching(names: tuple[str, ...], wanted: set[str]) -> list[str]:
     return [name for name in names if fold(name) in wanted]
 
 
-def _label(value: object) -> str | None:
-    if isinstance(value, list | dict):
-        raise InputError("label: give one name, not a list or an object")
+def _name(value: object) -> str | None:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():

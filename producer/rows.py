@@ -13,6 +13,7 @@ class ReadOptions:
     title_column: str | None = None
     id_column: str | None = None
     label_column: str | None = None
+    group_column: str | None = None
     encoding: str | None = None
 
 
@@ -21,6 +22,7 @@ class Row:
     place: str  # such as "posts.csv line 12"
     item: Item
     label: str | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

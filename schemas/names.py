@@ -38,7 +38,7 @@ class Names:
         return f"{self.prefix}:result:{item_id}"
 
     def cache_key(self, entry: str) -> str:
-        """`entry` is `scores:MODEL_DIGEST:TEXT_HASH`."""
+        """`entry` is `scores:MODEL_DIGEST:TEXT_HASH` or `summary:SUMMARISER_DIGEST:TEXT_HASH`."""
         return f"{self.prefix}:{entry}"
 
     def entries_key(self, item_id: str) -> str:

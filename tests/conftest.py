@@ -10,6 +10,7 @@ from feedlabel.local import Stack
 from feedlabel.model import Classifier, Recipe
 from feedlabel.topics import create_topics
 from feedlabel.training import fit
+from feedlabel.training.disk_cache import DiskCache
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,6 +19,11 @@ hypothesis_settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith("FEEDLABEL_")]:
     del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def own_summary_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(DiskCache, "__init__", lambda self: setattr(self, "folder", tmp_path / "cache"))
 
 
 @pytest.fixture(scope="session")

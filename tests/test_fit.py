@@ -9,9 +9,9 @@ from support import TINY, assert_one_clear_error, cli, examples, json_lines, wri
 from feedlabel.errors import InputError, ModelError
 from feedlabel.model import Classifier, Recipe
 from feedlabel.model.network import Network
-from feedlabel.model.text import Document
 from feedlabel.schemas import Item
 from feedlabel.training import Example, fit, fitting, read_examples
+from feedlabel.training.dataset import Dataset
 from feedlabel.training.splits import hold_out
 
 
@@ -137,8 +137,10 @@ def test_rows_without_a_label_stop_training_and_are_named(tmp_path):
 
 def test_near_duplicates_are_never_split_across_the_held_out_line():
     stories = examples(60, sentences=6)
-    documents = [Document("", each.item.text + ending) for each in stories for ending in ("", " Read more.")]
-    held = hold_out(documents, [each.label for each in stories for _ in range(2)], 0.2, seed=0)
+    twins = [
+        Example(Item(id="x", text=e.item.text + end), e.label) for e in stories for end in ("", " Read more.")
+    ]
+    held = hold_out(Dataset.prepare(twins, Recipe()), 0.2, seed=0)
     assert len(held) == 24
     assert all(index ^ 1 in held for index in held)
 

@@ -13,6 +13,7 @@ from feedlabel.schemas import Item
 
 TABLE_1 = {
     "single-cls": "[CLS] animal noises . cats me ##ow . dogs bark . [SEP]",
+    "tb-cls": "[CLS] animal noises . [SEP] [CLS] cats me ##ow . dogs bark . [SEP]",
     "multi-cls": "[CLS] animal noises . [SEP] [CLS] cats me ##ow . [SEP] [CLS] dogs bark . [SEP]",
 }
 

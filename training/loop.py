@@ -2,74 +2,101 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch.nn import functional
-from transformers import get_scheduler
 
 from feedlabel.errors import ModelError
-from feedlabel.model.batch import Batch
+from feedlabel.model.batch import Batch, within_budget
 from feedlabel.model.device import Device
 from feedlabel.model.network import Network
 from feedlabel.model.preprocessor import Encoded
 from feedlabel.model.recipe import Training
 from feedlabel.terminal import note, progress
+from feedlabel.training.optimiser import Optimiser, quicken_dropout
+
+
+class Pair(NamedTuple):
+    encoded: Encoded
+    target: int
+
+
+class History(BaseModel):
+    losses: list[float] = []
+    validation_losses: list[float] = []
+    kept_epoch: int = 0
 
 
 def fine_tune(
-    network: Network, documents: Sequence[Encoded], targets: Sequence[int], training: Training, device: Device
-) -> list[float]:
-    """Train in place, and return each epoch's mean loss.
-
-    Batches are packed, so they cost the same whatever lengths they mix and can be drawn wholly at random.
-    """
+    network: Network, pairs: Sequence[Pair], validation: Sequence[Pair], training: Training, device: Device
+) -> History:
+    """Train in place. Batches are packed, so they may mix any lengths, and are drawn wholly at random."""
     if training.freeze_embeddings:
         network.base.get_input_embeddings().requires_grad_(False)
-    network.to(device.where).train()
-    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [each for each in parameters if each.ndim > 1]},
-        {"params": [each for each in parameters if each.ndim == 1], "weight_decay": 0.0},
-    ]
-    optimizer = torch.optim.AdamW(
-        groups,
-        lr=training.learning_rate,
-        weight_decay=training.weight_decay,
-        fused=True,
-    )
-    steps = training.epochs * math.ceil(len(documents) / training.batch_size)
-    shape = "linear" if training.schedule == "linear" else "constant_with_warmup"
-    schedule = get_scheduler(shape, optimizer, int(steps * training.warmup), steps)
-    answers = torch.tensor(targets, device=device.where)
-    counts = answers.bincount()
-    weights = (len(answers) / len(counts) / counts if training.balance == "weights" else counts.sign())[
-        answers
-    ]
-    shuffler = np.random.default_rng(training.seed)
+    quicken_dropout(network)
+    network.to(device.where)
+    chance = np.random.default_rng(training.seed)
+    if training.balance == "oversample":
+        pairs = oversampled(pairs, chance)
+    targets = torch.tensor([pair.target for pair in pairs], device=device.where)
+    counts = targets.bincount()
+    weights = (
+        len(pairs) / counts.count_nonzero() / counts if training.balance == "weights" else counts.sign()
+    )[targets]
+    per_epoch = math.ceil(len(pairs) / training.batch_size)
+    optimiser = Optimiser(network, training, training.epochs * per_epoch)
 
-    losses = []
-    with progress("Fine-tuning", steps) as advance:
-        for epoch in range(1, training.epochs + 1):
+    history, best = History(kept_epoch=training.epochs), {}
+    with progress("Fine-tuning", optimiser.steps) as advance:
+        for epoch in range(training.epochs):
+            network.train()
             total = torch.zeros((), device=device.where)
-            order = shuffler.permutation(len(documents)).tolist()
-            for start in range(0, len(order), training.batch_size):
-                chosen = order[start : start + training.batch_size]
-                with device.autocast():
-                    logits = network(Batch.pack([documents[index] for index in chosen], device.where))
-                loss = functional.cross_entropy(logits.float(), answers[chosen], reduction="none")
-                loss = (loss * weights[chosen]).mean()
-                loss.backward()
-                torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-                optimizer.step()
-                optimizer.zero_grad()
-                schedule.step()
+            order = chance.permutation(len(pairs)).tolist()
+            for number in range(per_epoch):
+                chosen = order[number * training.batch_size : (number + 1) * training.batch_size]
+                loss = (_losses(network, [pairs[index] for index in chosen], device) * weights[chosen]).mean()
+                optimiser.step(epoch * per_epoch + number, loss)
                 total += loss.detach() * len(chosen)
                 advance(1)
-            losses.append(round(total.item() / len(order), 4))
-            if not math.isfinite(losses[-1]):
+            history.losses.append(round(total.item() / len(pairs), 4))
+            if not math.isfinite(history.losses[-1]):
                 raise ModelError("Training diverged: the loss is not a number. Lower learning_rate.")
-            note(f"Epoch {epoch} of {training.epochs}: loss {losses[-1]}")
+            checked = ""
+            if validation:
+                history.validation_losses.append(_mean_loss(network.eval(), validation, device))
+                checked = f", validation loss {history.validation_losses[-1]}"
+                if training.checkpoint == "best" and np.argmin(history.validation_losses) == epoch:
+                    history.kept_epoch = epoch + 1
+                    best = {name: each.detach().clone() for name, each in optimiser.parameters.items()}
+            note(f"Epoch {epoch + 1} of {training.epochs}: loss {history.losses[-1]}{checked}")
+    network.load_state_dict(best, strict=False)
     network.cpu().eval()
-    return losses
+    return history
+
+
+def oversampled(pairs: Sequence[Pair], chance: np.random.Generator) -> list[Pair]:
+    """Every pair, and random repeats that bring each label up to the largest."""
+    targets = np.array([pair.target for pair in pairs])
+    present, counts = np.unique(targets, return_counts=True)
+    repeats = (
+        chance.choice(np.flatnonzero(targets == target), counts.max() - count)
+        for target, count in zip(present, counts, strict=True)
+    )
+    return [*pairs, *(pairs[index] for indices in repeats for index in indices)]
+
+
+def _losses(network: Network, pairs: Sequence[Pair], device: Device) -> torch.Tensor:
+    with device.autocast():
+        logits = network(Batch.pack([pair.encoded for pair in pairs], device.where))
+    targets = torch.tensor([pair.target for pair in pairs], device=device.where)
+    return functional.cross_entropy(logits, targets, reduction="none")
+
+
+@torch.no_grad()
+def _mean_loss(network: Network, pairs: Sequence[Pair], device: Device) -> float:
+    groups = within_budget([pair.encoded for pair in pairs], device.batch_tokens)
+    total = sum(_losses(network, [pairs[index] for index in group], device).sum().item() for group in groups)
+    return round(total / len(pairs), 4)

@@ -37,7 +37,7 @@ class Lane:
         recipe = self.labeller.classifier.bundle.preprocessor.recipe
         with (
             closing(Committer(self.settings, self.transactional_id)) as committer,
-            closing(Intake(self.settings, self.kind, recipe.max_tokens)) as intake,
+            closing(Intake(self.settings, self.kind, recipe.most_tokens)) as intake,
         ):
             while not self.stopping.is_set():
                 batch = intake.take(self.budget)

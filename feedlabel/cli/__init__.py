@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from feedlabel.cli import feed, results, servers, train
+from feedlabel.cli import feed, recipes, results, servers, train
 from feedlabel.cli.options import with_option_groups
 from feedlabel.errors import FeedlabelError
 from feedlabel.terminal import note
@@ -31,9 +31,21 @@ app = _group(
     results.tail,
     results.lookup,
     results.schema,
+    recipes.inspect,
 )
 app.add_typer(_group("Topics on a cluster of your own.", servers.create), name="topics")
-app.add_typer(_group("Train models on your own labels.", train.fit), name="train")
+app.add_typer(
+    _group(
+        "Train models on your own labels.",
+        train.fit,
+        train.cv,
+        train.grid,
+        train.evaluate,
+        recipes.pretrain,
+        recipes.summarize,
+    ),
+    name="train",
+)
 
 
 class _Notes(logging.Handler):

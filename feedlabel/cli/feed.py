@@ -100,9 +100,9 @@ def produce(
 
     settings, rows, bad = servers.settings(), _started(read(sources, reading.options())), BadRows()
     with Producer(settings) as producer, progress("Producing") as advance:
-        for row in rows:
+        for row in bad.good(rows):
             try:
-                bad.report(row) if isinstance(row, BadRow) else producer.send(row.item, kind)
+                producer.send(row.item, kind)
             except InputError as error:
                 bad.report(BadRow(row.place, str(error)))
             advance(1)

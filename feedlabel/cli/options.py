@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import tomllib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 if TYPE_CHECKING:
+    from feedlabel.model import Recipe
+    from feedlabel.model.device import Device
     from feedlabel.producer import ReadOptions
     from feedlabel.settings import Settings
 
@@ -16,6 +19,7 @@ Json = Annotated[bool, typer.Option("--json", help="Write JSON Lines even on a t
 KindFlag = Annotated[
     Literal["tweet", "article"] | None, typer.Option(help="Take every item as this kind, whatever its shape.")
 ]
+RecipeName = Annotated[str, typer.Option(help="A built-in recipe, or a TOML file.")]
 
 
 def _option(panel: str, help: str, metavar: str) -> Any:
@@ -77,6 +81,55 @@ class Input(OptionGroup):
 @dataclass
 class LabelledInput(Input):
     label_column: Annotated[str | None, _option("Input", "The column with the label.", "NAME")] = None
+    group_column: Annotated[
+        str | None, _option("Input", "Never split rows that share this, such as source.", "NAME")
+    ] = None
+
+
+@dataclass
+class Overrides(Hardware, Config):
+    """What every training command takes."""
+
+    base: Annotated[
+        str | None, _option("Recipe", "The base model: a Hugging Face name or a folder.", "MODEL")
+    ] = None
+    epochs: Annotated[int | None, _option("Recipe", "Passes over the data.", "N")] = None
+    seed: Annotated[int | None, _option("Recipe", "Default 42.", "N")] = None
+    set: Annotated[
+        list[str] | None, _option("Recipe", "Any option, such as training.batch_size=8.", "NAME=VALUE")
+    ] = None
+
+    def changes(self) -> dict[str, Any]:
+        """For `Recipe.merge`."""
+        flags = {"base": self.base, "training.epochs": self.epochs, "training.seed": self.seed}
+        pairs: list[tuple[str, Any]] = [(name, value) for name, value in flags.items() if value is not None]
+        for assignment in self.set or []:
+            name, equals, written = assignment.partition("=")
+            if not equals:
+                raise typer.BadParameter(f"write NAME=VALUE, not {assignment!r}", param_hint="--set")
+            try:
+                pairs.append((name.strip(), tomllib.loads(f"value = {written}")["value"]))
+            except tomllib.TOMLDecodeError:
+                pairs.append((name.strip(), written.strip()))  # a word needs no quotes
+        changes: dict[str, Any] = {}
+        for name, value in pairs:
+            section, dot, option = name.partition(".")
+            within = changes.get(section)
+            changes[section] = (
+                {**(within if isinstance(within, dict) else {}), option: value} if dot else value
+            )
+        return changes
+
+    def recipe(self, name: str) -> "Recipe":
+        from feedlabel.model import Recipe
+
+        return Recipe.load(name).merge(self.changes())
+
+    def chosen_device(self) -> "Device":
+        from feedlabel.model.device import Device
+
+        settings = Config(self.config).settings(device=self.device, precision=self.precision)
+        return Device.choose(settings.device, settings.precision)
 
 
 def with_option_groups(command: Any) -> Any:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -13,7 +14,7 @@ from rich.text import Text
 from feedlabel.terminal import note, printable
 
 if TYPE_CHECKING:
-    from feedlabel.producer import BadRow
+    from feedlabel.producer import BadRow, Row
     from feedlabel.schemas import Item, Result
 
 SOME_ROWS_FAILED = 3
@@ -22,6 +23,8 @@ _COLOURS = {"real": "green", "fake": "red", "satire": "yellow"}
 _WIDTHS = (24, 12, 5)
 # JSON escapes only the control codes below the space.
 _UPPER_CONTROLS = re.compile("[\x7f-\x9f]")
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def write_json_line(line: str) -> None:
@@ -40,6 +43,15 @@ class BadRows:
         self.count += 1
         note(str(row), style="red")
 
+    def good(self, rows: "Iterable[Row | BadRow]") -> "Iterator[Row]":
+        from feedlabel.producer import Row
+
+        for row in rows:
+            if isinstance(row, Row):
+                yield row
+            else:
+                self.report(row)
+
     def exit_if_any(self) -> None:
         if self.count:
             note(f"{self.count:,} bad {'row was' if self.count == 1 else 'rows were'} left out.", style="red")
@@ -50,7 +62,7 @@ class ResultWriter:
     """Writes each result as it comes, so the table's columns have fixed widths."""
 
     def __init__(self, as_json: bool) -> None:
-        self.table = None if as_json or not sys.stdout.isatty() else Console()
+        self.table = None if wants_json(as_json) else Console()
         self.counts: Counter[str] = Counter()
         self.cached = 0
 
@@ -89,3 +101,25 @@ class ResultWriter:
         for text, width in zip(texts, _WIDTHS, strict=False):
             text.truncate(width, overflow="ellipsis", pad=True)
         self.table.print(Text("  ").join(texts), no_wrap=True, overflow="ellipsis")
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """The first row is the heading."""
+    from rich.table import Table
+
+    heading, *body = ([Text(printable(cell)) for cell in row] for row in rows)
+    table = Table(box=None)
+    for cell in heading:
+        table.add_column(cell, overflow="fold")
+    for row in body:
+        table.add_row(*row)
+    Console().print(table)
+
+
+def wants_json(as_json: bool) -> bool:
+    return as_json or not sys.stdout.isatty()
+
+
+def spreadsheet_safe(cell: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and shows one that starts with ' as text."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

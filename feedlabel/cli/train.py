@@ -1,69 +1,182 @@
-"""`feedlabel train` and its commands."""
+"""The `train` commands that read labels: fit, cv, grid and evaluate."""
 
-import sys
+import csv
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from rich.console import Console
-from rich.text import Text
 
-from feedlabel.cli.options import Config, Hardware, Json, LabelledInput
-from feedlabel.cli.output import write_json_line
-from feedlabel.terminal import note, printable
+from feedlabel.cli.options import Config, Hardware, Json, LabelledInput, Overrides, RecipeName
+from feedlabel.cli.output import print_table, spreadsheet_safe, wants_json, write_json_line
+from feedlabel.terminal import note
 
 if TYPE_CHECKING:
-    from feedlabel.training.metrics import Scores
+    from feedlabel.training import Example
+    from feedlabel.training.metrics import Metric, Scores
+
+Data = Annotated[list[str], typer.Argument(help="Labelled files.")]
+External = Annotated[
+    list[str] | None, typer.Option(help="Text for a recipe that pre-trains on an external corpus.")
+]
+Only = Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Use only this label. Repeat it.")]
+MostPerLabel = Annotated[int | None, typer.Option(min=1, help="Use a random so many of each label.")]
 
 
 def fit(
-    data: Annotated[list[str], typer.Argument(help="Labelled JSON Lines or CSV files.")],
+    data: Data,
     *,
     out: Annotated[Path, typer.Option(help="The bundle's folder. A bundle that is there is replaced.")],
-    recipe: Annotated[str, typer.Option(help="A built-in recipe, or a TOML file.")] = "default",
-    base: Annotated[str | None, typer.Option(help="The base model: a Hugging Face name or a folder.")] = None,
-    epochs: Annotated[int | None, typer.Option(help="Passes over the data; default: the recipe's.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: the recipe's.")] = None,
+    recipe: RecipeName = "default",
     held_out: Annotated[float, typer.Option(min=0, max=0.5, help="The share kept back for scores.")] = 0.1,
+    only: Only = None,
+    most_per_label: MostPerLabel = None,
+    external: External = None,
     as_json: Json = False,
     reading: LabelledInput,
-    hardware: Hardware,
-    config: Config,
+    overrides: Overrides,
 ) -> None:
     """Fine-tune a model on your own labels, and write a bundle that the worker serves.
 
     Example: feedlabel train fit labelled.csv --out my-bundle
     """
-    from feedlabel.producer import read
-
-    settings = config.settings(hardware)
-    read(data)  # refuses a missing file before torch loads
-
+    examples = _examples(data, reading, only, most_per_label)
     from feedlabel import training
-    from feedlabel.model import Recipe
-    from feedlabel.model.device import Device
 
-    chosen = Recipe.load(recipe).replace(base=base, epochs=epochs, seed=seed)
-    device = Device.choose(settings.device, settings.precision)
-    card = training.fit(
-        training.read_examples(data, reading.options()), out, chosen, held_out=held_out, device=device
-    )
-    if as_json or not sys.stdout.isatty():
+    chosen, device = overrides.recipe(recipe), overrides.chosen_device()
+    card = training.fit(examples, out, chosen, held_out=held_out, device=device, external=external or ())
+    if wants_json(as_json):
         write_json_line(card.model_dump_json())
     elif card.held_out:
-        _print_scores(card.held_out)
+        _print_scores({"held out": card.held_out})
     note(f"Wrote {card.model} to {out}.")
 
 
-def _print_scores(scores: "Scores") -> None:
-    from rich.table import Table
+def cv(
+    data: Data,
+    *,
+    out: Annotated[Path, typer.Option(help="The report's folder. Run the command again to resume.")],
+    recipe: RecipeName = "default",
+    folds: Annotated[int, typer.Option(min=2)] = 5,
+    first: Annotated[int | None, typer.Option(min=1, help="Run only this many of the folds.")] = None,
+    protocol: Annotated[
+        Literal["default", "paper"],
+        typer.Option(help="paper splits near-duplicates, and lets pre-training read held-out text."),
+    ] = "default",
+    only: Only = None,
+    most_per_label: MostPerLabel = None,
+    external: External = None,
+    as_json: Json = False,
+    reading: LabelledInput,
+    overrides: Overrides,
+) -> None:
+    """Cross-validate a recipe, beside a TF-IDF baseline.
 
-    table = Table("label", "precision", "recall", "F1", "items", box=None)
-    for label, row in scores.labels.items():
-        figures = (f"{figure:.3f}" for figure in (row.precision, row.recall, row.f1))
-        table.add_row(Text(printable(label)), *figures, str(row.support))
-    Console().print(table)
-    print(
-        f"On {scores.items:,} held-out items: accuracy {scores.accuracy:.3f}, "
-        f"weighted F1 {scores.weighted_f1:.3f}, macro F1 {scores.macro_f1:.3f}"
+    Example: feedlabel train cv labelled.csv --recipe multi-cls --folds 10 --out runs/multi
+    """
+    examples = _examples(data, reading, only, most_per_label)
+    from feedlabel.training import Plan, cross_validate
+
+    plan, device = Plan(folds=folds, first=first, protocol=protocol), overrides.chosen_device()
+    report = cross_validate(
+        examples, out, overrides.recipe(recipe), plan, device=device, external=external or ()
     )
+    if wants_json(as_json):
+        write_json_line(report.model_dump_json(include={"scores", "baseline", "fold_means", "warnings"}))
+    else:
+        _print_scores({"this recipe": report.scores, "TF-IDF": report.baseline})
+    note(f"Open {out / 'report.html'} for the report.")
+
+
+def grid(
+    data: Data,
+    *,
+    grid: Annotated[str, typer.Option(help="A built-in grid, or a TOML file.")],
+    out: Annotated[Path, typer.Option(help="The runs' folder. Run the command again to resume.")],
+    only: Only = None,
+    most_per_label: MostPerLabel = None,
+    external: External = None,
+    as_json: Json = False,
+    reading: LabelledInput,
+    overrides: Overrides,
+) -> None:
+    """Cross-validate each recipe of a matrix, and print one table.
+
+    Example: feedlabel train grid articles.jsonl --grid hartl --out runs/hartl
+    """
+    examples = _examples(data, reading, only, most_per_label)
+    from feedlabel.training.grid import Grid, as_table, run_grid
+
+    chosen, device = Grid.load(grid), overrides.chosen_device()
+    cells = run_grid(chosen, examples, out, last=overrides.changes(), device=device, external=external or ())
+    if wants_json(as_json):
+        for cell in cells:
+            write_json_line(cell.model_dump_json())
+    else:
+        print_table(as_table(chosen, cells))
+    note(f"Scores are {chosen.metric}, as the mean over folds. Each cell's report is under {out}.")
+
+
+def evaluate(
+    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a starter.")],
+    data: Data,
+    *,
+    predictions: Annotated[Path | None, typer.Option(help="Also write a CheckThat!-style CSV file.")] = None,
+    only: Only = None,
+    as_json: Json = False,
+    reading: LabelledInput,
+    hardware: Hardware,
+    config: Config,
+) -> None:
+    """Score a bundle on labelled files.
+
+    Example: feedlabel train evaluate my-bundle test.csv --predictions run.csv
+    """
+    settings, examples = config.settings(hardware), _examples(data, reading, only, None)
+    from feedlabel import training
+    from feedlabel.model import Classifier
+
+    if (
+        predictions
+        and predictions.exists()
+        and any(Path(each).resolve() == predictions.resolve() for each in data)
+    ):
+        raise typer.BadParameter("that is one of the input files", param_hint="--predictions")
+    scores, predicted = training.evaluate(
+        Classifier.load(bundle, settings.device, settings.precision), examples
+    )
+    write_json_line(scores.model_dump_json()) if wants_json(as_json) else _print_scores({bundle: scores})
+    if predictions:
+        rows = [
+            ("public_id", "predicted_rating"),
+            *zip((e.item.id for e in examples), predicted, strict=True),
+        ]
+        with predictions.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(map(spreadsheet_safe, row) for row in rows)
+
+
+def _examples(
+    data: list[str], reading: LabelledInput, only: list[str] | None, most: int | None
+) -> "list[Example]":
+    from feedlabel.producer import read
+
+    read(data)  # refuses a missing file before torch loads
+    from feedlabel.training.dataset import read_examples, select
+
+    return select(read_examples(data, reading.options()), only or [], most)
+
+
+def _print_scores(named: "dict[str, Scores]") -> None:
+    """Each label's scores for the first, then the totals for all."""
+    first = next(iter(named.values()))
+    by_label = [
+        (label, *(f"{figure:.3f}" for figure in (row.precision, row.recall, row.f1)), str(row.support))
+        for label, row in first.labels.items()
+    ]
+    print_table([("label", "precision", "recall", "F1", "items"), *by_label])
+    print()
+    shown: tuple[Metric, ...] = ("accuracy", "weighted_f1", "macro_f1")
+    totals = [
+        (name, *("{:.3f} ({:.2f}-{:.2f})".format(getattr(each, m), *each.intervals[m]) for m in shown))
+        for name, each in named.items()
+    ]
+    print_table([("(95% interval)", "accuracy", "weighted F1", "macro F1"), *totals])

@@ -1,6 +1,7 @@
-"""Base models, from the Hugging Face hub or a folder. Never pickle, and never remote code."""
+"""Base models, from the Hugging Face hub or a folder. No code that comes with a model is ever run."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,7 +44,7 @@ class BasePin(BaseModel):
                 f"{path} is not the {self.name} that this bundle was trained over: its digest differs. "
                 "If it is a download, delete the file that it links to, and it is fetched again."
             )
-        return _load_model(str(path.parent), config=config)
+        return _load_model(str(path.parent), transformers.AutoModel, config=config, use_safetensors=True)
 
 
 def sha256(path: Path) -> str:
@@ -51,11 +52,14 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def load_base(recipe: Recipe) -> tuple[Any, Preprocessor]:
+def load_base(
+    recipe: Recipe, auto: Any = transformers.AutoModel, revision: str | None = None, layers: int | None = None
+) -> tuple[Any, Preprocessor]:
     """The recipe's base model, and its route from text to tokens, held to the model's longest input."""
-    model = _load_model(recipe.base)
-    with _loading(recipe.base):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.base, trust_remote_code=False)
+    model = _load_model(
+        recipe.base, auto, revision=revision, **({"num_hidden_layers": layers} if layers else {})
+    )
+    tokenizer = load_tokenizer(recipe.base, revision)
     cls_id = tokenizer.bos_token_id if tokenizer.cls_token_id is None else tokenizer.cls_token_id
     sep_id = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
     attends_backwards_only = type(model.config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
@@ -63,11 +67,16 @@ def load_base(recipe: Recipe) -> tuple[Any, Preprocessor]:
         raise ModelError(f"{recipe.base} is not an encoder with CLS and SEP tokens, such as BERT or RoBERTa.")
     if len(tokenizer) <= len(tokenizer.all_special_ids) or not hasattr(tokenizer, "backend_tokenizer"):
         raise ModelError(f"{recipe.base} has no tokenizer.json or vocabulary beside its weights.")
-    positions = getattr(model.config, "max_position_embeddings", 0) - first_position(model)
+    positions = getattr(model.config, "max_position_embeddings", 0) - first_position(model.base_model)
     longest = min(recipe.max_tokens, positions) if positions > 0 else recipe.max_tokens
     return model, Preprocessor(
         recipe.replace(max_tokens=longest), tokenizer.backend_tokenizer, cls_id, sep_id
     )
+
+
+def load_tokenizer(name: str, revision: str | None = None) -> Any:
+    with loading(name):
+        return transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
 def empty_base(config: Any) -> Any:
@@ -77,11 +86,9 @@ def empty_base(config: Any) -> Any:
     return _without_pooler(model)
 
 
-def _load_model(name: str, **options: Any) -> Any:
-    with _loading(name):
-        model = transformers.AutoModel.from_pretrained(
-            name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, **options
-        )
+def _load_model(name: str, auto: Any, **options: Any) -> Any:
+    with loading(name):
+        model = auto.from_pretrained(name, dtype=torch.float32, trust_remote_code=False, **options)
     return _without_pooler(model)
 
 
@@ -92,15 +99,17 @@ def _without_pooler(model: Any) -> Any:
 
 
 def _weights_file(name: str, revision: str | None) -> Path:
-    with _loading(name):
+    with loading(name):
         if revision is None and (Path(name).is_dir() or Path(name).is_absolute()):
             return (Path(name) / _WEIGHTS).parent.resolve(strict=True) / _WEIGHTS
         return Path(hf_hub_download(name, _WEIGHTS, revision=revision))
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     """transformers would list the checkpoint's unused language-model head on every load."""
+    # Otherwise it asks a service of the hub to convert any checkpoint that has no safetensors file.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     hook = transformers.logging.set_tqdm_hook(
@@ -110,7 +119,7 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().splitlines()[0]
-        raise ModelError(f"Cannot load the base model {name}: {cause}") from error
+        raise ModelError(f"Cannot load the model {name}: {cause}") from error
     finally:
         transformers.logging.set_tqdm_hook(hook)
         transformers.logging.set_verbosity(verbosity)

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from feedlabel.model.preprocessor import Encoded
+from feedlabel.model.preprocessor import Encoded, Window
 
 
 class Run(NamedTuple):
@@ -29,11 +29,16 @@ class Batch:
     owners: Tensor  # (windows,) the document that each window belongs to
     runs: list[Run]
     documents: int
+    blend: Tensor  # (2, extra tokens) ids of a blended document's later windows, over their index into `ids`
 
     @classmethod
     def pack(cls, documents: Sequence[Encoded], device: torch.device) -> Self:
         owned = sorted(
-            ((window, owner) for owner, document in enumerate(documents) for window in document.windows),
+            (
+                (window, owner)
+                for owner, document in enumerate(documents)
+                for window in _own_windows(document)
+            ),
             key=lambda pair: (len(pair[0].ids), len(pair[0].cls)),
         )
         windows = [window for window, _ in owned]
@@ -42,6 +47,13 @@ class Batch:
         starts = lengths.cumsum() - lengths
         ids = np.fromiter(chain.from_iterable(window.ids for window in windows), np.int64)
         cls_places = np.fromiter(chain.from_iterable(window.cls for window in windows), np.int64)
+        blend = [
+            (token, start + place)
+            for start, (_, owner) in zip(starts.tolist(), owned, strict=True)
+            if documents[owner].blended
+            for window in documents[owner].windows[1:]
+            for place, token in enumerate(window.ids)
+        ]
         return cls(
             ids=torch.as_tensor(ids, device=device),
             positions=torch.as_tensor(np.arange(len(ids)) - starts.repeat(lengths), device=device),
@@ -50,7 +62,22 @@ class Batch:
             owners=torch.tensor([owner for _, owner in owned], device=device),
             runs=[Run(len(list(same)), *shape) for shape, same in groupby(shapes)],
             documents=len(documents),
+            blend=torch.tensor(blend, dtype=torch.int64, device=device).reshape(-1, 2).T,
         )
+
+    def word_vectors(self, embedding: nn.Module) -> Tensor:
+        """(tokens, width). Where windows are blended, the mean of those that reach each position."""
+        vectors: Tensor = embedding(self.ids)
+        ids, places = self.blend
+        if not len(ids):
+            return vectors
+        counts = 1 + places.bincount(minlength=len(vectors))[:, None]
+        means: Tensor = vectors.float().index_add(0, places, embedding(ids).float()) / counts
+        return means.to(vectors.dtype)
+
+
+def _own_windows(document: Encoded) -> list[Window]:
+    return document.windows[:1] if document.blended else document.windows
 
 
 def within_budget(documents: Sequence[Encoded], budget: int) -> Iterator[list[int]]:

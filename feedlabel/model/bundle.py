@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 import transformers
 from pydantic import BaseModel, Field, ValidationError
 from safetensors.torch import load_file, save
@@ -19,6 +20,7 @@ from feedlabel.model.base import BasePin, empty_base, sha256
 from feedlabel.model.network import Network
 from feedlabel.model.preprocessor import Preprocessor
 from feedlabel.model.recipe import Recipe
+from feedlabel.model.summarisers import load_summariser
 
 FORMAT = 1
 STARTERS = Path(__file__).parent / "starters"
@@ -50,7 +52,7 @@ class Bundle:
     network: Network
 
     @classmethod
-    def load(cls, model: str | Path) -> Self:
+    def load(cls, model: str | Path, summarise_on: torch.device | None = None) -> Self:
         """Open a starter by name, or a folder. Raises ModelError."""
         folder = _find(model)
         manifest, digest = _read_manifest(folder)
@@ -64,7 +66,8 @@ class Bundle:
         network.load_state_dict(network.state_dict() | weights if manifest.base else weights)
         merge_adapters(base)
         tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER))
-        preprocessor = Preprocessor(recipe, tokenizer, manifest.cls_id, manifest.sep_id)
+        summariser = load_summariser(recipe.summary, summarise_on or torch.device("cpu"))
+        preprocessor = Preprocessor(recipe, tokenizer, manifest.cls_id, manifest.sep_id, summariser)
         return cls(manifest.name, digest, manifest.labels, preprocessor, network.eval().requires_grad_(False))
 
 

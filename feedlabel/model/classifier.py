@@ -12,7 +12,7 @@ from feedlabel.model.batch import Batch, within_budget
 from feedlabel.model.bundle import Bundle
 from feedlabel.model.cache import Cache, through_cache
 from feedlabel.model.device import Device
-from feedlabel.model.preprocessor import Encoded
+from feedlabel.model.preprocessor import Encoded, summary_key
 from feedlabel.model.text import Document
 from feedlabel.schemas import KINDS, Item, Kind, Result
 from feedlabel.settings import Precision, Settings
@@ -44,7 +44,7 @@ class Classifier:
     def load(cls, model: str | Path, device: str = "auto", precision: Precision = "auto") -> Self:
         """Open a starter (`tweets` or `news`) or a bundle's folder. Raises ModelError."""
         chosen = Device.choose(device, precision)
-        return cls(Bundle.load(model), chosen)
+        return cls(Bundle.load(model, chosen.where), chosen)
 
     def classify(
         self, items: Sequence[Item], kind: Kind | None = None, cache: Cache | None = None
@@ -55,9 +55,12 @@ class Classifier:
             None if each.is_empty else f"scores:{self.bundle.digest[:32]}:{each.hash}" for each in documents
         ]
         distinct = {key: document for key, document in zip(keys, documents, strict=True) if key}
-        scored, fresh = through_cache(cache, distinct, self.score, Scored)
+        scored, fresh = through_cache(cache, distinct, lambda new: self.score(new, cache=cache), Scored)
         if cache:
-            cache.credit([(item.id, key) for item, key in zip(items, keys, strict=True) if key])
+            uses = [(item.id, key) for item, key in zip(items, keys, strict=True) if key]
+            if (summariser := self.bundle.preprocessor.summariser) and summariser.cache_name:
+                uses += [(item_id, summary_key(summariser, distinct[key])) for item_id, key in uses]
+            cache.credit(uses)
         results = []
         for item, key in zip(items, keys, strict=True):
             if key:
@@ -67,8 +70,9 @@ class Classifier:
                 results.append(self._unsupported(item, kind))
         return results
 
-    def score(self, documents: Sequence[Document]) -> list[Scored]:
-        encoded = self.bundle.preprocessor.encode(documents)
+    def score(self, documents: Sequence[Document], cache: Cache | None = None) -> list[Scored]:
+        """The cache is for summaries."""
+        encoded = self.bundle.preprocessor.encode(documents, cache)
         probabilities = torch.empty(len(encoded), len(self.bundle.labels), dtype=torch.float64)
         for group in within_budget(encoded, self.device.batch_tokens):
             probabilities[group] = self._forward([encoded[index] for index in group])

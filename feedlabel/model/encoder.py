@@ -81,11 +81,13 @@ class PackedEncoder:
 
     def _embed(self, batch: Batch) -> Tensor:
         embeddings = self.model.embeddings
-        hidden: Tensor = embeddings.word_embeddings(batch.ids)
+        hidden = batch.word_vectors(embeddings.word_embeddings)
         if self.family is _BERT:
             hidden = hidden + embeddings.token_type_embeddings.weight[0]
         hidden = hidden + embeddings.position_embeddings(batch.positions + first_position(self.model))
-        return _through(embeddings, ("LayerNorm", "dropout"), hidden)
+        hidden = through(embeddings, ("LayerNorm", "dropout"), hidden)
+        # Narrow from the start, as in serving. Left in float32, it would be cast again for each linear layer.
+        return hidden.bfloat16() if torch.is_autocast_enabled("cpu") else hidden
 
     def _layer(
         self, layer: nn.Module, wanted: Tensor, context: Tensor, runs: list[Run], counts: list[int]
@@ -94,9 +96,9 @@ class PackedEncoder:
         family = self.family
         query, key, value = attrgetter(*family.projections)(layer)
         mixed = self._attend(query(wanted), key(context), value(context), runs, counts)
-        hidden = wanted + _through(layer, family.attention_out, mixed)
-        hidden = _through(layer, (family.attention_norm,), hidden)
-        return _through(layer, (family.out_norm,), hidden + _through(layer, family.feed_forward, hidden))
+        hidden = wanted + through(layer, family.attention_out, mixed)
+        hidden = through(layer, (family.attention_norm,), hidden)
+        return through(layer, (family.out_norm,), hidden + through(layer, family.feed_forward, hidden))
 
     def _attend(
         self, query: Tensor, key: Tensor, value: Tensor, runs: list[Run], counts: list[int]
@@ -122,7 +124,7 @@ class PackedEncoder:
         return torch.cat([part.transpose(1, 2).reshape(-1, query.shape[-1]) for part in mixed])
 
 
-def _through(parent: nn.Module, names: tuple[str, ...], hidden: Tensor) -> Tensor:
+def through(parent: nn.Module, names: tuple[str, ...], hidden: Tensor) -> Tensor:
     for name in names:
         hidden = attrgetter(name)(parent)(hidden)
     return hidden
@@ -138,7 +140,8 @@ class StockEncoder:
         lengths = [run.length for run in batch.runs for _ in range(run.windows)]
         places = torch.arange(max(lengths), device=batch.ids.device)
         real = places < places.new_tensor(lengths)[:, None]  # (windows, longest)
-        ids = batch.ids.new_full(real.shape, self.model.config.pad_token_id or 0)
-        ids[real] = batch.ids
-        hidden: Tensor = self.model(input_ids=ids, attention_mask=real.long()).last_hidden_state
+        vectors = batch.word_vectors(self.model.get_input_embeddings())
+        padded = vectors.new_zeros(*real.shape, vectors.shape[-1])
+        padded[real] = vectors
+        hidden: Tensor = self.model(inputs_embeds=padded, attention_mask=real.long()).last_hidden_state
         return hidden[real][batch.cls]

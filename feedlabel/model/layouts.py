@@ -11,10 +11,10 @@ from feedlabel.model.text import Document
 
 @dataclass(frozen=True)
 class Layout:
-    """The model reads `[CLS] segment [SEP]` for each segment in turn, until its tokens run out."""
+    """The preprocessor lays the segments out in turn, until the model's tokens run out."""
 
     segments: Callable[[Document], list[str]]
-    slots: int  # the most segments that a document can have
+    slots: int  # the most CLS tokens in a window
     segment_tokens: int  # the most tokens that one segment may take
 
 
@@ -22,6 +22,10 @@ def layout_of(recipe: Recipe) -> Layout:
     match recipe.layout:
         case "single-cls":
             return Layout(_joined, 1, recipe.max_tokens)
+        case "tb-cls":
+            return Layout(_title_and_body, 2, recipe.max_tokens)
+        case "windows":
+            return Layout(_title_and_body, 1, recipe.most_tokens)
         case "multi-cls":
             count = recipe.max_sentences
             return Layout(lambda document: _sentences(document, count), count + 1, recipe.sentence_tokens)
@@ -32,6 +36,10 @@ def _joined(document: Document) -> list[str]:
         return [document.title or document.body]
     stop = "" if document.title.endswith(".") else "."
     return [f"{document.title}{stop} {document.body}"]
+
+
+def _title_and_body(document: Document) -> list[str]:
+    return [part for part in (document.title, document.body) if part]
 
 
 def _sentences(document: Document, count: int) -> list[str]:

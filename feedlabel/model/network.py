@@ -12,14 +12,19 @@ from feedlabel.model.recipe import Recipe
 
 
 class Head(nn.Module):
-    """Low et al.'s classifier, over the CLS vectors side by side (`concat`) or their mean."""
+    """Pools each window's CLS vectors, averages a document's windows, and classifies the result.
+
+    `concat` is Low et al.'s head, and `linear` Hartl's. `mean` and `attention` stay small however many slots.
+    """
 
     def __init__(self, recipe: Recipe, width: int, labels: int) -> None:
         super().__init__()
-        self.pooling = recipe.head
+        self.kind = recipe.head
         self.slots = layout_of(recipe).slots
-        pooled = width * self.slots if self.pooling == "concat" else width
-        self.dense = nn.Linear(pooled, pooled)
+        pooled = width * self.slots if self.kind == "concat" else width
+        if self.kind == "attention":
+            self.query = nn.Parameter(torch.zeros(width))
+        self.dense = None if self.kind == "linear" else nn.Linear(pooled, pooled)
         self.dropout = nn.Dropout(0.1)
         self.out = nn.Linear(pooled, labels)
 
@@ -28,10 +33,16 @@ class Head(nn.Module):
         present = torch.arange(self.slots, device=vectors.device) < batch.cls_counts[:, None]
         slots = vectors.new_zeros(*present.shape, vectors.shape[-1])  # (windows, slots, width)
         slots[present] = vectors
-        pooled = slots.flatten(1) if self.pooling == "concat" else slots.sum(1) / batch.cls_counts[:, None]
+        if self.kind == "concat":
+            pooled = slots.flatten(1)
+        elif self.kind == "attention":
+            weights = (slots @ self.query).masked_fill(~present, -torch.inf).softmax(1)
+            pooled = (weights[..., None] * slots).sum(1)
+        else:
+            pooled = slots.sum(1) / batch.cls_counts[:, None]
         totals = pooled.new_zeros(batch.documents, pooled.shape[-1]).index_add(0, batch.owners, pooled)
         pooled = totals / batch.owners.bincount()[:, None]
-        logits: Tensor = self.out(self.dropout(self.dense(pooled).relu()))
+        logits: Tensor = self.out(self.dropout(self.dense(pooled).relu() if self.dense else pooled))
         return logits
 
 
@@ -44,5 +55,7 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits, (documents, labels). The head works in float32 whatever the encoder's type."""
-        logits: Tensor = self.head(self.encoder(batch).float(), batch)
+        vectors = self.encoder(batch).float()
+        with torch.autocast(vectors.device.type, enabled=False):
+            logits: Tensor = self.head(vectors, batch)
         return logits

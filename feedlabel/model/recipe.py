@@ -1,68 +1,140 @@
-"""A recipe: which base model, how text is laid out for it, which head, and how it is trained."""
+"""A recipe: which base model, how text is reduced and laid out for it, which head, and how it is trained."""
 
+import itertools
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from feedlabel.errors import ModelError, describe
 
 BUILT_IN = Path(__file__).parent / "recipes"
 
 
-class _Section(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Training(_Section):
-    epochs: int = Field(3, ge=1)
-    batch_size: int = Field(16, ge=1)
+class Summarising(Section):
+    method: Literal["none", "simsents", "extractive", "abstractive"] = "none"
+    model: str | None = None
+    revision: str | None = None
+    ratio: float = Field(0.4, gt=0, le=0.8)
+    top_k: int = Field(100, ge=1)
+    top_p: float = Field(0.95, gt=0, le=1)
+
+
+class Optimising(Section):
     learning_rate: float = Field(5e-5, gt=0)
     weight_decay: float = Field(0.01, ge=0)
-    warmup: float = Field(0.1, ge=0, lt=1)
+    warmup: float = Field(0.1, ge=0)  # a share of the steps or, from 1 up, a number of them
     schedule: Literal["linear", "constant"] = "linear"
-    balance: Literal["none", "weights"] = "none"
-    freeze_embeddings: bool = True
+    max_grad_norm: float = Field(1.0, ge=0)
     attention_dropout: float = Field(0.0, ge=0, lt=1)
+
+
+class Training(Optimising):
+    epochs: int = Field(3, ge=1)
+    batch_size: int = Field(16, ge=1)
+    balance: Literal["none", "weights", "oversample"] = "none"
+    checkpoint: Literal["last", "best"] = "last"
+    validation: float = Field(0.2, gt=0, le=0.5)
+    freeze_embeddings: bool = True
     adapter_rank: int | None = Field(None, ge=1)
     seed: int = Field(42, ge=0, lt=2**32)
 
 
-class Recipe(_Section):
-    """docs/training.md explains each option."""
+class Pretraining(Optimising):
+    corpus: Literal["none", "target", "simsents", "external"] = "none"
+    samples: int = Field(30_000, ge=1)
+    batch_size: int = Field(2, ge=1)
+    learning_rate: float = Field(2e-5, gt=0)
+    warmup: float = Field(0.0, ge=0)
+    schedule: Literal["linear", "constant"] = "constant"
+
+
+class Recipe(Section):
+    """docs/recipes.md explains each option."""
 
     base: str = "distilbert/distilroberta-base"
     links: Literal["drop", "keep"] = "drop"
     handles: Literal["mask", "keep"] = "mask"
-    layout: Literal["single-cls", "multi-cls"] = "single-cls"
+    fields: Literal["both", "title", "body"] = "both"
+    layout: Literal["single-cls", "tb-cls", "multi-cls", "windows"] = "single-cls"
     max_tokens: int = Field(512, ge=8)
     max_sentences: int = Field(16, ge=1, le=256)
     sentence_tokens: int = Field(62, ge=1)
-    head: Literal["mean", "concat"] = "mean"
+    max_windows: int = Field(16, ge=1, le=256)
+    window_overlap: int = Field(50, ge=0)
+    averaging: Literal["outputs", "embeddings"] = "outputs"
+    head: Literal["mean", "attention", "concat", "linear"] = "mean"
+    summary: Summarising = Summarising()
+    pretraining: Pretraining = Pretraining()
     training: Training = Training()
+    search: dict[str, list[Any]] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.training.adapter_rank and self.pretraining.corpus != "none":
+            raise ValueError("an adapter needs an unchanged base: run `train pretrain` first, and use --base")
+        if self.summary.method != "none" and self.fields == "title":
+            raise ValueError("a summary is made of the body, which fields = 'title' leaves out")
+        if {"adapter_rank", "seed", "validation"} & set(self.search) or not self.candidates():
+            raise ValueError(
+                "search needs values for each option, and cannot vary adapter_rank, seed or validation"
+            )
+        return self
+
+    @property
+    def most_tokens(self) -> int:
+        """The most that the model reads of one item."""
+        return self.max_tokens * (self.max_windows if self.layout == "windows" else 1)
+
+    def candidates(self) -> list[Training]:
+        """The training settings, once for each combination of the values under `search`."""
+        return [
+            Training.model_validate(self.training.model_dump() | dict(zip(self.search, values, strict=True)))
+            for values in itertools.product(*self.search.values())
+        ]
 
     @classmethod
-    def load(cls, name: str | Path) -> Self:
-        """Read a built-in recipe by name, or a TOML file."""
-        built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
-        path = built_in.get(str(name), Path(name))
-        if not path.is_file():
-            raise ModelError(f"No recipe '{name}': give a TOML file or one of {', '.join(sorted(built_in))}.")
+    def load(cls, name: str | Path) -> "Recipe":
+        """Read a built-in recipe by name, or a TOML file, which `extends` can start from a built-in one."""
+        options = read_toml(name, BUILT_IN, "recipe")
+        parent = options.pop("extends", None)
+        if parent is not None and not (BUILT_IN / f"{parent}.toml").is_file():
+            raise ModelError(f"Recipe {name} extends '{parent}', which is not a built-in recipe.")
         try:
-            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        except ValidationError as error:
-            raise ModelError(f"Recipe {name}: {describe(error)}") from None
-        except ValueError as error:
-            raise ModelError(f"Recipe {name} is not valid TOML: {error}") from None
+            return (cls.load(BUILT_IN / f"{parent}.toml") if parent else cls()).merge(options)
+        except ModelError as error:
+            raise ModelError(f"Recipe {name}: {error}") from None
 
-    def replace(self, **changes: Any) -> Self:
-        """A copy with some options changed, named without their section. None leaves an option as it is."""
-        fields = self.model_dump()
-        for name, value in changes.items():
-            if value is not None:
-                (fields["training"] if name in Training.model_fields else fields)[name] = value
+    def merge(self, options: Mapping[str, Any]) -> Self:
+        """A copy with some options changed, given as a TOML file would give them."""
+        merged = self.model_dump()
+        for name, value in options.items():
+            within = isinstance(value, dict) and isinstance(merged.get(name), dict)
+            merged[name] = merged[name] | value if within else value
         try:
-            return self.model_validate(fields)
+            return self.model_validate(merged)
         except ValidationError as error:
             raise ModelError(describe(error)) from None
+
+    def replace(self, **changes: Any) -> Self:
+        """`merge`, with the options of `[training]` named without their section. None changes nothing."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        training = {name: given.pop(name) for name in Training.model_fields if name in given}
+        return self.merge(given | {"training": training})
+
+
+def read_toml(name: str | Path, built_in: Path, noun: str) -> dict[str, Any]:
+    known = {path.stem: path for path in built_in.glob("*.toml")}
+    path = known.get(str(name), Path(name))
+    if not path.is_file():
+        raise ModelError(f"No {noun} '{name}': give a TOML file or one of {', '.join(sorted(known))}.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ModelError(f"The {noun} {name} is not valid TOML: {error}") from None

@@ -9,6 +9,7 @@ import ftfy
 import regex
 
 from feedlabel.model.recipe import Recipe
+from feedlabel.schemas import Item
 
 # Left to itself, ftfy stops unescaping HTML in a text that has a "<".
 _REPAIRS = ftfy.TextFixerConfig(unescape_html=True, explain=False)
@@ -34,6 +35,16 @@ class Document:
     @property
     def is_empty(self) -> bool:
         return not _LINK.sub("", f"{self.title} {self.body}").strip()
+
+
+def document_of(item: Item, recipe: Recipe) -> Document:
+    title = normalise(item.title or "", recipe) if recipe.fields != "body" else ""
+    return Document(title, normalise(item.text, recipe) if recipe.fields != "title" else "")
+
+
+def characters(text: str) -> int:
+    """The measure of coverage. Spaces are not counted, because layouts add and remove them."""
+    return len(text) - text.count(" ")
 
 
 def normalise(text: str, recipe: Recipe) -> str:
