@@ -6,16 +6,14 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Any, Self, cast
 
-from kafka import TopicPartition
-from kafka.errors import CommitFailedError, RebalanceInProgressError
 from pydantic import ValidationError
 from redis import RedisError
 
-from feedlabel.connections import kafka_errors, open_consumer, open_redis, redis_address
+from feedlabel.connections import open_redis, redis_address
 from feedlabel.errors import ServerError
+from feedlabel.records import follow
 from feedlabel.schemas import Result
 from feedlabel.settings import Settings
-from feedlabel.topics import require_topics
 
 __all__ = ["Client", "Result", "Settings"]
 
@@ -79,47 +77,6 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def follow(
-    settings: Settings,
-    topics: list[str],
-    from_start: bool = False,
-    group: str | None = None,
-    idle_timeout: float | None = None,
-) -> Generator[list[Any], None, None]:
-    """Lists of raw records, an empty one at least twice a second. The start is fixed before this returns."""
-    require_topics(settings, topics)
-    records = _follow(settings, topics, from_start, group, idle_timeout)
-    next(records)
-    return records
-
-
-def _follow(
-    settings: Settings, topics: list[str], from_start: bool, group: str | None, idle_timeout: float | None
-) -> Generator[list[Any], None, None]:
-    with kafka_errors(settings), closing(open_consumer(settings, group_id=group)) as consumer:
-        if group:
-            consumer.subscribe(topics)
-        else:
-            partitions = [
-                TopicPartition(t, number) for t in topics for number in consumer.partitions_for_topic(t)
-            ]
-            consumer.assign(partitions)
-            for partition, end in ({} if from_start else consumer.end_offsets(partitions)).items():
-                consumer.seek(partition, end)
-        yield []
-        heard_at = time.monotonic()
-        while idle_timeout is None or time.monotonic() - heard_at < idle_timeout:
-            records = [record for polled in consumer.poll(500).values() for record in polled]
-            yield records
-            if records and group:
-                try:
-                    consumer.commit(timeout_ms=15_000)
-                except (CommitFailedError, RebalanceInProgressError):
-                    log.warning("The group changed before its position was saved; some results will repeat.")
-            if records or not consumer.assignment():
-                heard_at = time.monotonic()
 
 
 def _results(batches: Generator[list[Any], None, None]) -> Generator[Result, None, None]:

@@ -8,9 +8,10 @@ from contextlib import closing
 from itertools import islice
 from typing import Any
 
-from feedlabel.client import Client, follow
+from feedlabel.client import Client
 from feedlabel.errors import InputError, ServerError
 from feedlabel.producer import BadRow, Delivery, Producer, Row
+from feedlabel.records import follow, header
 from feedlabel.schemas import ORIGIN_HEADER, DeadLetter, Kind, Result
 from feedlabel.topics import missing_topics
 from feedlabel.worker import Worker
@@ -46,7 +47,8 @@ def label_rows(
                 yield outcome
             if not sent:
                 break
-    _wait_for_redis(worker, {result.id: result for result in latest})
+    if not settings.shadow:
+        _wait_for_redis(worker, {result.id: result for result in latest})
 
 
 def _send(producer: Producer, row: Row | BadRow, kind: Kind | None) -> tuple[Row, Delivery] | BadRow:
@@ -76,8 +78,7 @@ class _Answers:
                 missing_topics(self.worker.settings, [])  # raises if the broker has gone
                 checked_at = time.monotonic()
             for record in next(self.batches):
-                answered = (dict(record.headers).get(ORIGIN_HEADER) or b"").decode(errors="replace")
-                if answered in self.records:
+                if (answered := header(record, ORIGIN_HEADER)) in self.records:
                     self.records[answered] = record
         record = self.records.pop(origin)
         if record.topic == self.worker.settings.names.dead_topic:

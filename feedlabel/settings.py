@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from feedlabel.errors import FeedlabelError, describe
 from feedlabel.schemas import Kind, Names
@@ -25,17 +34,45 @@ class Settings(BaseModel):
 
     kafka: str = "localhost:9092"
     redis: SecretStr = SecretStr("redis://localhost:6379")
-    prefix: str = Field("feedlabel", pattern=r"^[A-Za-z0-9._-]+$", max_length=200)
+    prefix: str = Field("feedlabel", pattern=r"^[A-Za-z0-9._-]+$", max_length=150)
+    shadow: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$", max_length=50)
+
+    kafka_tls: bool | None = None
+    kafka_ca_file: FilePath | None = None
+    kafka_cert_file: FilePath | None = None
+    kafka_key_file: FilePath | None = None
+    kafka_key_password: SecretStr | None = None
+    kafka_key_password_file: FilePath | None = None
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    kafka_password_file: FilePath | None = None
+    redis_password: SecretStr | None = None
+    redis_password_file: FilePath | None = None
+    redis_ca_file: FilePath | None = None
+    redis_cert_file: FilePath | None = None
+    redis_key_file: FilePath | None = None
 
     tweet_model: str = "tweets"
     article_model: str = "news"
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Precision = "auto"
 
+    listen: str = "127.0.0.1:9464"
     batch_wait_ms: int = Field(10, ge=0, le=5000)
-    poll_interval_seconds: float = Field(300, ge=1)
-    result_ttl_seconds: int = Field(7 * 86_400, ge=1)
-    score_ttl_seconds: int = Field(86_400, ge=1)
+    failover_seconds: float = Field(10, ge=1, le=600)
+    poll_interval_seconds: float = Field(300, ge=1, le=86_400)
+    stall_seconds: float = Field(300, ge=1)
+    result_ttl_seconds: int = Field(7 * 86_400, ge=1, le=10**9)
+    score_ttl_seconds: int = Field(86_400, ge=1, le=10**9)
+
+    @field_validator("listen")
+    @classmethod
+    def _one_address(cls, address: str) -> str:
+        host, _, port = address.rpartition(":")
+        if not host or not port.isdecimal() or int(port) > 65_535:
+            raise ValueError("write host:port")
+        return address
 
     @field_validator("kafka")
     @classmethod
@@ -60,9 +97,42 @@ class Settings(BaseModel):
             raise ValueError("write a URL such as redis://host:6379, with any password percent-encoded")
         return secret
 
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        """A security setting that had no effect would leave a connection less safe than it seems."""
+        for name in ("kafka_password", "kafka_key_password", "redis_password"):
+            if getattr(self, name) and getattr(self, f"{name}_file"):
+                raise ValueError(f"{name}: give it or {name}_file, not both")
+        login = [self.kafka_sasl, self.kafka_username, self.kafka_password or self.kafka_password_file]
+        if any(login) and not all(login):
+            raise ValueError("kafka_sasl, kafka_username and kafka_password go together")
+        if self.kafka_tls is False and (self.kafka_ca_file or self.kafka_cert_file):
+            raise ValueError("kafka_tls is false, but a certificate is given")
+        if (self.kafka_key_file and not self.kafka_cert_file) or (
+            self.redis_key_file and not self.redis_cert_file
+        ):
+            raise ValueError("a key file needs its cert file")
+        if (self.redis_ca_file or self.redis_cert_file) and not self.redis.get_secret_value().startswith(
+            "rediss:"
+        ):
+            raise ValueError("redis: a certificate is given, so the URL must begin rediss://")
+        return self
+
+    @property
+    def uses_kafka_tls(self) -> bool:
+        """A password goes over plain text only if `kafka_tls` is set to false."""
+        implied = self.kafka_sasl or self.kafka_ca_file or self.kafka_cert_file
+        return bool(implied) if self.kafka_tls is None else self.kafka_tls
+
+    def secret(self, name: str) -> str | None:
+        """A file is read each time, so that a new connection has a rotated password."""
+        if path := getattr(self, f"{name}_file"):
+            return str(path.read_text(encoding="utf-8-sig")).rstrip("\r\n")
+        return value.get_secret_value() if (value := getattr(self, name)) else None
+
     @property
     def names(self) -> Names:
-        return Names(self.prefix)
+        return Names(self.prefix, self.shadow)
 
     def model_for(self, kind: Kind) -> str:
         return self.tweet_model if kind == "tweet" else self.article_model
@@ -86,7 +156,7 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(from_file | variables | given)
         except ValidationError as error:
-            raise FeedlabelError(f"Bad setting {describe(error)}") from None
+            raise FeedlabelError(f"Bad settings. {describe(error)}") from None
 
     @classmethod
     def _require_known(cls, name: str, written: str) -> None:

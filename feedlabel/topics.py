@@ -50,5 +50,9 @@ def missing_topics(settings: Settings, topics: Sequence[str]) -> list[str]:
 def require_topics(settings: Settings, topics: Sequence[str]) -> None:
     if missing := missing_topics(settings, topics):
         raise ServerError(
-            f"Kafka at {settings.kafka} has no topic {', '.join(missing)}. Run `feedlabel topics create`."
+            f"Kafka at {settings.kafka} has no topic {', '.join(missing)}. {how_to_create(settings)}"
         )
+
+
+def how_to_create(settings: Settings) -> str:
+    return f"Run `feedlabel topics create{f' --shadow {settings.shadow}' if settings.shadow else ''}`."

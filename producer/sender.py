@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from kafka.errors import KafkaError
 
-from feedlabel.connections import CheckedProducer, kafka_errors
+from feedlabel.connections import kafka_errors, open_producer
 from feedlabel.errors import ServerError
-from feedlabel.schemas import KINDS, Item, Kind, Origin
+from feedlabel.schemas import KINDS, REPLAY_HEADER, Item, Kind, Origin
 from feedlabel.settings import Settings
 from feedlabel.topics import require_topics
 
@@ -39,9 +39,9 @@ class Producer:
     def __init__(self, settings: Settings | None = None) -> None:
         self._settings = settings = settings or Settings.load()
         self._topics = {kind: settings.names.input_topic(kind) for kind in KINDS}
-        require_topics(settings, list(self._topics.values()))
+        require_topics(settings, settings.names.input_topics)
         with kafka_errors(settings):
-            self._kafka = CheckedProducer(
+            self._kafka = open_producer(
                 settings, linger_ms=20, compression_type="lz4", delivery_timeout_ms=_DELIVERY_SECONDS * 1000
             )
         self._unconfirmed: list[Any] = []
@@ -52,12 +52,19 @@ class Producer:
 
     def send(self, item: Item, kind: Kind | None = None) -> Delivery:
         """Queue an item, blocking while the queue is full. Raises InputError if the item is too large."""
-        return self._send(kind or item.kind, item.id, item.to_bytes())
+        return self._send(self._topics[kind or item.kind], item.id.encode(), item.to_bytes())
 
     def delete(self, item_id: str, kind: Kind | None = None) -> list[Delivery]:
         """Queue a deletion. Without a kind it goes to both topics."""
         checked = Item.from_fields({"id": item_id, "text": ""}).id
-        return [self._send(each, checked, None) for each in ([kind] if kind else KINDS)]
+        return [
+            self._send(self._topics[each], checked.encode(), None) for each in ([kind] if kind else KINDS)
+        ]
+
+    def resend(self, origin: Origin, key: bytes | None, value: bytes | None) -> Delivery:
+        """Queue a dead letter's record again, on the partition that it came from."""
+        headers = [(REPLAY_HEADER, str(origin).encode())]
+        return self._send(origin.topic, key, value, headers=headers, partition=origin.partition)
 
     def flush(self) -> None:
         """Block until everything queued is acknowledged."""
@@ -81,12 +88,12 @@ class Producer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, kind: Kind, item_id: str, value: bytes | None) -> Delivery:
+    def _send(self, topic: str, key: bytes | None, value: bytes | None, **options: Any) -> Delivery:
         # A slow stream never fills the queue, so its failures are looked for here.
         if self._unconfirmed and time.monotonic() - self._flushed_at > _FLUSH_EVERY_SECONDS:
             self.flush()
         try:
-            send = self._kafka.send(self._topics[kind], value, item_id.encode())
+            send = self._kafka.send(topic, value, key, **options)
         except KafkaError as error:
             raise self._failure(error) from error
         self._unconfirmed.append(send)

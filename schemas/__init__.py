@@ -11,12 +11,13 @@ from feedlabel.schemas.messages import (
     Status,
     parse_json,
 )
-from feedlabel.schemas.names import ORIGIN_HEADER, Names
+from feedlabel.schemas.names import ORIGIN_HEADER, REPLAY_HEADER, Names
 
 __all__ = [
     "KINDS",
     "MAX_RECORD_BYTES",
     "ORIGIN_HEADER",
+    "REPLAY_HEADER",
     "DeadLetter",
     "Item",
     "Kind",

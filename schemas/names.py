@@ -2,33 +2,46 @@
 
 from dataclasses import dataclass
 
-from feedlabel.schemas.messages import Kind
+from feedlabel.schemas.messages import KINDS, Kind
 
 # On every result and dead letter: `topic:partition:offset` of the record that it answers.
 ORIGIN_HEADER = "feedlabel.origin"
+# On a replayed record: the origin of the dead letter that it repeats.
+REPLAY_HEADER = "feedlabel.replay"
 
 
 @dataclass(frozen=True)
 class Names:
+    """A shadow reads the same input topics, and has its own groups and output topics."""
+
     prefix: str
+    shadow: str | None = None
+
+    @property
+    def _own(self) -> str:
+        return f"{self.prefix}.shadow.{self.shadow}" if self.shadow else self.prefix
 
     def input_topic(self, kind: Kind) -> str:
         return f"{self.prefix}.{kind}s"
 
     @property
+    def input_topics(self) -> list[str]:
+        return [self.input_topic(kind) for kind in KINDS]
+
+    @property
     def labels_topic(self) -> str:
-        return f"{self.prefix}.labels"
+        return f"{self._own}.labels"
 
     @property
     def dead_topic(self) -> str:
-        return f"{self.prefix}.dead"
+        return f"{self._own}.dead"
 
     @property
     def topics(self) -> list[str]:
-        return [self.input_topic("tweet"), self.input_topic("article"), self.labels_topic, self.dead_topic]
+        return [*self.input_topics, self.labels_topic, self.dead_topic]
 
-    def worker_group(self, kind: Kind) -> str:
-        return f"{self.prefix}.worker.{kind}s"
+    def worker_group(self, lane: str) -> str:
+        return f"{self._own}.worker.{lane}"
 
     @property
     def mirror_group(self) -> str:

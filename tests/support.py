@@ -1,23 +1,33 @@
 """Invented texts, and ways to drive the product from outside."""
 
 import json
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import confluent_kafka
 import pytest
 
+from feedlabel.model import Classifier
+from feedlabel.producer import Producer
 from feedlabel.schemas import Item
 from feedlabel.training import Example
+from feedlabel.worker import Worker
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 FEEDLABEL = [sys.executable, "-m", "feedlabel"]
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    ["pytest", "feedlabel.training", "feedlabel.worker", "transformers.models.bert.modeling_bert"]
+)
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data in ../shared is absent")
 
@@ -64,16 +74,30 @@ def environment(settings=None, **variables):
     return os.environ | plain | variables
 
 
-def cli(*arguments, settings=None, stdin=None, cwd=None, **variables):
-    return subprocess.run(
-        [*FEEDLABEL, *map(str, arguments)],
-        env=environment(settings, **variables),
-        input=stdin,
-        cwd=cwd,
-        capture_output=True,
-        text=True,
-        timeout=240,
-    )
+def cli(*arguments, settings=None, stdin="", cwd=None, **variables):
+    """Run the command in a process of its own, forked from one that has already imported torch."""
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("in", "out", "err")]
+        streams[0].write_text(stdin)
+        given = ([*map(str, arguments)], environment(settings, **variables), cwd or Path.cwd(), streams)
+        process = FORKS.Process(target=_main, args=given, daemon=True)
+        process.start()
+        process.join()
+        return subprocess.CompletedProcess(
+            arguments, process.exitcode, *(each.read_text() for each in streams[1:])
+        )
+
+
+def _main(arguments, variables, cwd, streams):
+    from feedlabel.cli import main
+
+    os.environ.clear()
+    os.environ.update(variables)
+    os.chdir(cwd)
+    for number, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)
+    sys.argv, sys.stdin = ["feedlabel", *arguments], os.fdopen(0, closefd=False)
+    main()
 
 
 def json_lines(done):
@@ -109,13 +133,13 @@ def send_raw(settings, records, kind="tweet", **options):
     assert producer.flush(30) == 0
 
 
-def committed(settings, topic):
+def committed(settings, topic, isolation="read_committed"):
     """Every committed message that a topic holds now, as librdkafka reads it."""
     consumer = confluent_kafka.Consumer(
         {
             "bootstrap.servers": settings.kafka,
             "group.id": "checker",
-            "isolation.level": "read_committed",
+            "isolation.level": isolation,
             "enable.auto.commit": False,
             "enable.partition.eof": True,
             "fetch.wait.max.ms": 10,
@@ -147,3 +171,17 @@ def outcomes(settings, count):
         return sum(map(len, found)) >= count and found
 
     return [[json.loads(message.value()) for message in messages] for messages in eventually(both)]
+
+
+def produce(settings, items, kind=None):
+    with Producer(settings) as producer:
+        for item in items:
+            producer.send(item, kind)
+
+
+def worker_with(settings, bundle, forward):
+    """A worker whose model runs `forward(documents, run)`."""
+    classifier = Classifier.load(bundle)
+    run = classifier._forward
+    classifier._forward = lambda encoded: forward(encoded, run)
+    return Worker(settings, {"tweet": classifier})

@@ -6,12 +6,21 @@ import threading
 
 import pytest
 import torch
-from support import FEEDLABEL, committed, environment, eventually, examples, outcomes, send_raw
+from support import (
+    FEEDLABEL,
+    committed,
+    environment,
+    eventually,
+    examples,
+    outcomes,
+    produce,
+    send_raw,
+    worker_with,
+)
 
 from feedlabel.client import Client
 from feedlabel.connections import open_redis
 from feedlabel.errors import ModelError
-from feedlabel.model import Classifier
 from feedlabel.producer import Producer
 from feedlabel.schemas import Item
 from feedlabel.worker import Worker
@@ -27,20 +36,6 @@ BAD_VALUES = {
     b'{"text":"no id"}': "id: Field required",
     b"x" * 900_000: "not valid JSON",
 }
-
-
-def produce(settings, items):
-    with Producer(settings) as producer:
-        for item in items:
-            producer.send(item)
-
-
-def worker_with(settings, bundle, forward):
-    """A worker whose model runs `forward(documents, run)`."""
-    classifier = Classifier.load(bundle)
-    run = classifier._forward
-    classifier._forward = lambda encoded: forward(encoded, run)
-    return Worker(settings, {"tweet": classifier})
 
 
 def test_the_worker_gives_the_labels_that_classify_gives_once_each(settings, classifier):
@@ -126,7 +121,7 @@ def test_a_broken_model_stops_the_worker_and_makes_no_dead_letters(settings, bun
         worker.lanes[0].ready.wait(60)
         broken.set()
         produce(settings, [each.item for each in examples(20)])
-        worker.lanes[0].stopping.wait(60)
+        worker.stopping.wait(60)
     assert committed(settings, settings.names.dead_topic) == []
 
 

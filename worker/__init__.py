@@ -1,5 +1,8 @@
 """Poll, batch, label, commit; and keep Redis in step."""
 
-from feedlabel.worker.service import Worker
+from feedlabel.errors import needs_extra
+
+with needs_extra("model"):
+    from feedlabel.worker.service import Worker
 
 __all__ = ["Worker"]

@@ -7,8 +7,7 @@ from typing import Any
 from kafka import errors
 from kafka.structs import MemberState
 
-from feedlabel.connections import open_consumer
-from feedlabel.schemas import Kind
+from feedlabel.connections import lag_of, open_consumer
 from feedlabel.settings import Settings
 
 _BYTES_PER_TOKEN = 4
@@ -23,23 +22,28 @@ class Batch:
     records: list[Any]
     tokens: int  # estimated from their size
     membership: Any  # the broker refuses the batch's commit if this is no longer current
+    begun: float  # when its first record came, by the monotonic clock
 
 
 class Intake:
-    def __init__(self, settings: Settings, kind: Kind, record_tokens: int) -> None:
+    def __init__(self, settings: Settings, group: str, topic: str, record_tokens: int) -> None:
         self.wait = settings.batch_wait_ms / 1000
         self.record_tokens = record_tokens
         self.consumer = open_consumer(
             settings,
-            group_id=settings.names.worker_group(kind),
+            group_id=group,
             max_poll_interval_ms=int(settings.poll_interval_seconds * 1000),
         )
-        self.consumer.subscribe([settings.names.input_topic(kind)])
+        self.consumer.subscribe([topic])
         self.membership: Any = None
 
     @property
     def joined(self) -> bool:
         return self.membership is not None
+
+    @property
+    def lag(self) -> int:
+        return lag_of(self.consumer) if self.joined else 0
 
     def take(self, budget: int) -> Batch | None:
         """Wait for a record, then briefly for more, up to about `budget` tokens. None if none has come."""
@@ -62,7 +66,7 @@ class Intake:
                 records.append(record)
                 size += len(record.value or b"")
                 tokens += min(len(record.value or b"") // _BYTES_PER_TOKEN + 1, self.record_tokens)
-        return Batch(records, tokens, self.membership) if records else None
+        return Batch(records, tokens, self.membership, deadline - self.wait) if deadline else None
 
     def close(self) -> None:
         self.consumer.close(timeout_ms=2000)

@@ -1,38 +1,27 @@
 """Raw records to outcomes: each ends as one result or one dead letter, whatever its neighbours do."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from feedlabel.errors import InputError, ModelError
+from feedlabel.errors import InputError
 from feedlabel.model import Classifier
 from feedlabel.model.cache import Cache
 from feedlabel.schemas import DeadLetter, Item, Kind, Origin, Result
-
-# Base64 makes it a third larger, and the dead letter must itself fit in a Kafka message.
-_MOST_COPIED_BYTES = 740_000
-_PROBE = Item(id="probe", title="A probe", text="This sentence checks that the model works. " * 80)
-
-
-class Outcome(NamedTuple):
-    origin: Origin
-    message: Result | DeadLetter
+from feedlabel.worker.outcomes import Outcome, dead_letter
 
 
 class Labeller:
     def __init__(self, kind: Kind, classifier: Classifier, cache: Cache) -> None:
         self.kind, self.classifier, self.cache = kind, classifier, cache
+        self.batch_tokens = classifier.device.batch_tokens
+        self.record_tokens = classifier.bundle.preprocessor.recipe.most_tokens
         # Kept until a commit succeeds. A batch that was too slow to commit is then quick the second time.
         self._uncommitted: dict[Origin, Result | DeadLetter] = {}
 
     def warm_up(self) -> None:
-        """Label a full-length text. Raises ModelError if the model or its device cannot."""
-        try:
-            self.classifier.classify([_PROBE])
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise ModelError(f"{self.classifier.model} fails on {self.classifier.device}. {cause}") from error
+        self.classifier.check()
 
-    def label(self, records: Sequence[Any]) -> list[Outcome]:
+    def process(self, records: Sequence[Any]) -> list[Outcome]:
         """In the records' order. Raises ModelError if the fault is the model's and not a record's."""
         by_origin = {Origin(record.topic, record.partition, record.offset): record for record in records}
         items: dict[Origin, Item] = {}
@@ -43,14 +32,14 @@ class Labeller:
                 elif origin not in self._uncommitted:
                     items[origin] = Item.from_bytes(record.value)
             except InputError as error:
-                self._uncommitted[origin] = _dead_letter(record, str(error))
+                self._uncommitted[origin] = dead_letter(record, str(error))
         for origin, answer in zip(items, self._classify(list(items.values())), strict=True):
             self._uncommitted[origin] = (
-                answer if isinstance(answer, Result) else _dead_letter(by_origin[origin], answer)
+                answer if isinstance(answer, Result) else dead_letter(by_origin[origin], answer)
             )
         return [Outcome(origin, self._uncommitted[origin]) for origin in by_origin]
 
-    def forget(self) -> None:
+    def committed(self) -> None:
         self._uncommitted.clear()
 
     def _classify(self, items: list[Item]) -> Sequence[Result | str]:
@@ -63,7 +52,7 @@ class Labeller:
         if len(items) > 1:
             half = len(items) // 2
             return [*self._classify(items[:half]), *self._classify(items[half:])]
-        self.warm_up()
+        self.classifier.check()  # a broken model must not drain the feed into dead letters
         return [f"the model failed on this record alone ({failure})"]
 
     def _retraction(self, key: bytes | None) -> Result:
@@ -72,16 +61,3 @@ class Labeller:
         except (InputError, UnicodeDecodeError):
             raise InputError("a deletion needs the item's id, in UTF-8, as its key") from None
         return Result(id=item.id, kind=self.kind, status="retracted")
-
-
-def _dead_letter(record: Any, reason: str) -> DeadLetter:
-    whole = len(record.key or b"") + len(record.value or b"") <= _MOST_COPIED_BYTES
-    return DeadLetter(
-        reason=reason,
-        topic=record.topic,
-        partition=record.partition,
-        offset=record.offset,
-        key=record.key if whole else None,
-        value=record.value if whole else None,
-        whole=whole,
-    )

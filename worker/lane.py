@@ -1,15 +1,19 @@
-"""One topic's loop: take a batch, label it, commit it."""
+"""One topic's loop: take a batch, process it, commit it."""
 
 import logging
+import os
+import sys
 import threading
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import closing
+from typing import Any, Protocol
 
-from feedlabel.schemas import Kind
 from feedlabel.settings import Settings
 from feedlabel.worker.intake import Intake
-from feedlabel.worker.labeller import Labeller
+from feedlabel.worker.metrics import Metrics
+from feedlabel.worker.outcomes import Outcome
 from feedlabel.worker.recovery import keep_trying
 from feedlabel.worker.transaction import Committer
 
@@ -19,37 +23,76 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 1.0
 
 
+class Processor(Protocol):
+    batch_tokens: int  # a first batch's budget
+    record_tokens: int  # the most that one record can cost
+
+    def warm_up(self) -> None: ...
+
+    def process(self, records: Sequence[Any]) -> list[Outcome]:
+        """Raises only if the worker must stop. A bad record's outcome is a dead letter."""
+
+    def committed(self) -> None: ...
+
+
 class Lane:
-    def __init__(self, settings: Settings, kind: Kind, labeller: Labeller, stopping: threading.Event) -> None:
-        self.settings, self.kind, self.labeller, self.stopping = settings, kind, labeller, stopping
+    def __init__(
+        self,
+        name: str,
+        topic: str,
+        processor: Processor,
+        settings: Settings,
+        metrics: Metrics,
+        patient: bool = False,
+    ) -> None:
+        self.name, self.topic, self.processor, self.settings = name, topic, processor, settings
+        self.metrics, self.patient = metrics.lane(name), patient
+        self.group = settings.names.worker_group(name)
         # Unique, so that workers with the same settings never fence each other. The group fences stale ones.
-        self.transactional_id = f"{settings.names.worker_group(kind)}.{uuid.uuid4().hex}"
-        self.budget = labeller.classifier.device.batch_tokens
-        self.most_tokens = 32 * self.budget
+        self.transactional_id = f"{self.group}.{uuid.uuid4().hex}"
+        self.budget = processor.batch_tokens
         self.ready = threading.Event()
+        self._progressed_at = time.monotonic()
 
-    def run(self) -> None:
-        self.labeller.warm_up()
-        keep_trying(self._serve, self.settings, self.stopping)
+    @property
+    def is_stalled(self) -> bool:
+        """It has neither committed, nor found that there was nothing to do, for too long."""
+        return time.monotonic() - self._progressed_at > self.settings.stall_seconds
 
-    def _serve(self) -> None:
+    def run(self, stopping: threading.Event) -> None:
+        if self.patient and sys.platform == "linux":
+            os.nice(10)  # on Linux, for this thread and those that torch starts from it
+        self.processor.warm_up()
+        self._progressed_at = time.monotonic()
+        keep_trying(lambda: self._serve(stopping), self.settings, stopping, self._failed)
+
+    def _serve(self, stopping: threading.Event) -> None:
         """Any Kafka error ends this, and it starts again with new clients, from the committed offsets."""
-        recipe = self.labeller.classifier.bundle.preprocessor.recipe
         with (
             closing(Committer(self.settings, self.transactional_id)) as committer,
-            closing(Intake(self.settings, self.kind, recipe.most_tokens)) as intake,
+            closing(Intake(self.settings, self.group, self.topic, self.processor.record_tokens)) as intake,
         ):
-            while not self.stopping.is_set():
+            while not stopping.is_set():
                 batch = intake.take(self.budget)
+                self.metrics.waiting(intake.lag, batch)
                 if intake.joined and not self.ready.is_set():
-                    log.info("Labelling %ss with %s.", self.kind, self.labeller.classifier.model)
+                    log.info("Reading %s.", self.topic)
                     self.ready.set()
                 if batch:
                     started = time.monotonic()
-                    outcomes = self.labeller.label(batch.records)
-                    self._fit_budget(batch.tokens, time.monotonic() - started)
+                    outcomes = self.processor.process(batch.records)
+                    processed = time.monotonic()
                     committer.commit(outcomes, batch)
-                    self.labeller.forget()
+                    self.processor.committed()
+                    self.metrics.committed(batch, outcomes, self.budget, started, processed)
+                    self._fit_budget(batch.tokens, processed - started)
+                if batch or (intake.joined and not intake.lag):
+                    self._progressed_at = time.monotonic()
+
+    def _failed(self) -> None:
+        self.ready.clear()
+        self.metrics.failures.inc()
+        self.budget = max(self.budget // 2, 1)  # in case the batch was too slow or too large to commit
 
     def _fit_budget(self, tokens: int, seconds: float) -> None:
         """Aim the next batch at `_BATCH_SECONDS`, whatever the model and the device."""
@@ -57,4 +100,4 @@ class Lane:
         if seconds > _BATCH_SECONDS:
             self.budget = max(fitting, 1)
         elif tokens >= self.budget:
-            self.budget = min(fitting, 2 * self.budget, self.most_tokens)
+            self.budget = min(fitting, 2 * self.budget, 32 * self.processor.batch_tokens)

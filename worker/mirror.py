@@ -12,8 +12,9 @@ from typing import Any
 from kafka import TopicPartition
 from redis import RedisError
 
-from feedlabel.connections import open_admin, open_consumer, open_redis, redis_address
+from feedlabel.connections import lag_of, open_admin, open_consumer, open_redis, redis_address
 from feedlabel.settings import Settings
+from feedlabel.worker.metrics import Metrics
 from feedlabel.worker.recovery import keep_trying
 
 log = logging.getLogger(__name__)
@@ -41,51 +42,65 @@ return ARGV[2]
 class Mirror:
     """The workers' mirrors share the labels topic's partitions as a consumer group."""
 
-    def __init__(self, settings: Settings, stopping: threading.Event) -> None:
-        self.settings, self.names, self.stopping = settings, settings.names, stopping
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.settings, self.names, self.metrics = settings, settings.names, metrics
         self._advance = open_redis(settings, timeout=2).register_script(_ADVANCE)
-        self.healthy = True
+        self._positions: dict[TopicPartition, int] = {}
+        self._healthy = True
 
-    def run(self) -> None:
-        keep_trying(self._serve, self.settings, self.stopping)
+    def run(self, stopping: threading.Event) -> None:
+        keep_trying(lambda: self._serve(stopping), self.settings, stopping)
 
-    def _serve(self) -> None:
+    def _serve(self, stopping: threading.Event) -> None:
         # Positions are filed under the topic's id, since a topic made anew starts its offsets again.
         topic_id = self._topic_id()
-        with closing(open_consumer(self.settings, group_id=self.names.mirror_group)) as consumer:
+        interval = int(self.settings.poll_interval_seconds * 1000)
+        consumer = open_consumer(
+            self.settings, group_id=self.names.mirror_group, max_poll_interval_ms=interval
+        )
+        with closing(consumer):
             consumer.subscribe([self.names.labels_topic])
-            positions: dict[TopicPartition, int] = {}
-            membership = None
-            last_round = False
+            membership, last_round = None, False
             while not last_round:
-                last_round = self.stopping.is_set()  # one more, for the results of the lanes' last batches
+                last_round = stopping.is_set()  # one more, for the results of the lanes' last batches
                 polled = consumer.poll(100 if last_round else 500, max_records=_RECORDS_PER_POLL)
                 if membership != (membership := consumer.group_metadata()):
-                    positions.clear()
+                    self._positions.clear()
                 try:
-                    for partition in consumer.assignment():
-                        expected = positions.get(partition, _UNKNOWN)
-                        records = [each for each in polled.get(partition, []) if each.offset >= expected]
-                        following = records[-1].offset + 1 if records else expected
-                        key = self.names.position_key(topic_id, partition.partition)
-                        positions[partition] = self._write(key, expected, following, records)
-                        if positions[partition] != following:
-                            consumer.seek(partition, positions[partition])
-                    self.healthy = True
+                    copied = sum(
+                        self._copy(consumer, partition, topic_id, polled.get(partition, []))
+                        for partition in consumer.assignment()
+                    )
+                    # A full Redis still answers reads, so only a write shows that it is well again.
+                    self._healthy |= bool(copied) or not lag_of(consumer)
                 except RedisError as error:
-                    if self.healthy:
+                    if self._healthy:
                         log.warning(
                             "Redis at %s will catch up later: %s", redis_address(self.settings), error
                         )
-                    self.healthy = False
-                    positions.clear()
-                    self.stopping.wait(1)
+                    self._healthy = False
+                    self._positions.clear()
+                    stopping.wait(1)
+                self.metrics.redis_up.set(self._healthy)
+                self.metrics.redis_lag.set(lag_of(consumer))
+
+    def _copy(self, consumer: Any, partition: TopicPartition, topic_id: str, polled: list[Any]) -> int:
+        """Returns how many it copied. With none it still asks for the position, and so notices a wipe."""
+        expected = self._positions.get(partition, _UNKNOWN)
+        records = [record for record in polled if record.offset >= expected and expected != _UNKNOWN]
+        following = records[-1].offset + 1 if records else expected
+        key = self.names.position_key(topic_id, partition.partition)
+        self._positions[partition] = self._write(key, expected, following, records)
+        if self._positions[partition] != following:
+            consumer.seek(partition, self._positions[partition])
+            return 0
+        return len(records)
 
     def _write(self, position_key: str, expected: int, following: int, records: list[Any]) -> int:
         """Store the records if Redis is at `expected`, and return where it is now."""
         keys: list[str] = [position_key]
         values: list[Any] = [expected, following]
-        for record in records if expected != _UNKNOWN else []:
+        for record in records:
             item_id = (record.key or b"").decode(errors="replace")
             keys += (self.names.result_key(item_id), self.names.entries_key(item_id))
             values += (

@@ -24,7 +24,12 @@ _FATAL = (
 )
 
 
-def keep_trying(serve: Callable[[], None], settings: Settings, stopping: threading.Event) -> None:
+def keep_trying(
+    serve: Callable[[], None],
+    settings: Settings,
+    stopping: threading.Event,
+    failed: Callable[[], None] | None = None,
+) -> None:
     """Call `serve`, which makes its own clients, until stopped. Raises ServerError if waiting is no use."""
     with kafka_errors(settings):
         while not stopping.is_set():
@@ -34,4 +39,6 @@ def keep_trying(serve: Callable[[], None], settings: Settings, stopping: threadi
                 raise
             except errors.KafkaError as error:
                 log.warning("Kafka at %s failed (%s); resuming from the last commit.", settings.kafka, error)
+                if failed:
+                    failed()
                 stopping.wait(0.5)

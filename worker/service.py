@@ -5,13 +5,15 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Self
 
+from feedlabel.errors import ServerError
 from feedlabel.model import Classifier, load_classifiers
 from feedlabel.schemas import Kind
 from feedlabel.settings import Settings
-from feedlabel.topics import missing_topics
+from feedlabel.topics import how_to_create, missing_topics
 from feedlabel.worker.cache import RedisCache
 from feedlabel.worker.labeller import Labeller
 from feedlabel.worker.lane import Lane
+from feedlabel.worker.metrics import Metrics
 from feedlabel.worker.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -21,36 +23,51 @@ class Worker:
     """`run` labels until `stop`. In a `with` block it labels in the background instead."""
 
     def __init__(self, settings: Settings, classifiers: Mapping[Kind, Classifier] | None = None) -> None:
-        self.settings = settings
-        self._stopping = threading.Event()
-        self._drained = threading.Event()
+        self.settings, self.metrics = settings, Metrics()
+        self.stopping = threading.Event()
         self._failure: BaseException | None = None
         missing_topics(settings, [])  # an unreachable broker is reported before the models load
-        cache = RedisCache(settings)
-        self.lanes = [
-            Lane(settings, kind, Labeller(kind, classifier, cache), self._stopping)
-            for kind, classifier in (classifiers or load_classifiers(settings)).items()
-        ]
-        self.mirror = Mirror(settings, self._drained)
+        cache, self.lanes = RedisCache(settings), []
+        for kind, classifier in (classifiers or load_classifiers(settings)).items():
+            name, topic, labeller = (
+                f"{kind}s",
+                settings.names.input_topic(kind),
+                Labeller(kind, classifier, cache),
+            )
+            # Tweets come first when both want the CPU, so that slow articles do not hold them up.
+            self.lanes.append(Lane(name, topic, labeller, settings, self.metrics, patient=kind == "article"))
+            self.metrics.model.labels(name, classifier.model).set(1)
+            log.info("Labelling %s with %s on %s.", name, classifier.model, classifier.device)
+
+    def is_ready(self) -> bool:
+        """Every lane has warmed up and joined its group."""
+        return all(lane.ready.is_set() for lane in self.lanes) and not self.stopping.is_set()
+
+    def is_live(self) -> bool:
+        return not any(lane.is_stalled for lane in self.lanes)
 
     def run(self) -> None:
         """Raises what stopped the worker, if it was not `stop`."""
-        self._wait_for_topics()
-        lanes = [self._start(lane.run, lane.kind) for lane in self.lanes]
-        mirror = self._start(self.mirror.run, "mirror")
+        if not self._wait_for_topics():
+            return
+        drained = threading.Event()  # the mirror outlasts the lanes, to copy their last results
+        lanes = [self._start(lane.name, lane.run, self.stopping) for lane in self.lanes]
+        mirrors = [] if self.settings.shadow else [Mirror(self.settings, self.metrics)]
+        mirroring = [self._start("mirror", mirror.run, drained) for mirror in mirrors]
         try:
-            self._stopping.wait()
+            self.stopping.wait()
         finally:
             self.stop()
-            for lane in lanes:
-                lane.join()
-            self._drained.set()
-            mirror.join()
+            for thread in lanes:
+                thread.join()
+            drained.set()
+            for thread in mirroring:
+                thread.join()
         self.check()
 
     def stop(self) -> None:
         """Ask each lane to commit the batch that it has, and end. Any thread may call it."""
-        self._stopping.set()
+        self.stopping.set()
 
     def check(self) -> None:
         """Raise what stopped the worker, if anything has."""
@@ -58,7 +75,7 @@ class Worker:
             raise self._failure
 
     def __enter__(self) -> Self:
-        self._background = self._start(self.run, "worker")
+        self._background = self._start("worker", self.run)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -66,19 +83,25 @@ class Worker:
         self._background.join()
         self.check()
 
-    def _wait_for_topics(self) -> None:
-        announced = None
-        while missing := missing_topics(self.settings, self.settings.names.topics):
-            if missing != announced:
-                log.warning("Waiting for topics %s. Run `feedlabel topics create`.", ", ".join(missing))
-                announced = missing
-            if self._stopping.wait(2):
-                return
+    def _wait_for_topics(self) -> bool:
+        wanted, announced = [*self.settings.names.topics, *(lane.topic for lane in self.lanes)], None
+        while True:
+            try:
+                missing = ", ".join(missing_topics(self.settings, list(dict.fromkeys(wanted))))
+                problem = missing and f"Waiting for topics {missing}. {how_to_create(self.settings)}"
+            except ServerError as error:
+                problem = str(error)
+            if not problem:
+                return True
+            if problem != announced:
+                log.warning(announced := problem)
+            if self.stopping.wait(2):
+                return False
 
-    def _start(self, job: Callable[[], None], name: str) -> threading.Thread:
+    def _start(self, name: str, job: Callable[..., None], *arguments: object) -> threading.Thread:
         def guarded() -> None:
             try:
-                job()
+                job(*arguments)
             except BaseException as error:
                 self._failure = self._failure or error
                 self.stop()

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 from kafka import OffsetAndMetadata, TopicPartition
 
-from feedlabel.connections import CheckedProducer
+from feedlabel.connections import open_producer
 from feedlabel.schemas import ORIGIN_HEADER, Result
 from feedlabel.settings import Settings
 from feedlabel.worker.intake import Batch
-from feedlabel.worker.labeller import Outcome
-
-# A killed worker's open transaction holds up every consumer for this long. The model runs outside it.
-_TRANSACTION_SECONDS = 10
+from feedlabel.worker.outcomes import Outcome
 
 
 class Committer:
@@ -19,10 +16,14 @@ class Committer:
 
     def __init__(self, settings: Settings, transactional_id: str) -> None:
         self.names = settings.names
-        self.producer = CheckedProducer(
+        # A killed worker's open transaction holds up every consumer for this long. The model runs outside it.
+        self.seconds = settings.failover_seconds
+        self.producer = open_producer(
             settings,
             transactional_id=transactional_id,
-            transaction_timeout_ms=_TRANSACTION_SECONDS * 1000,
+            transaction_timeout_ms=int(self.seconds * 1000),
+            delivery_timeout_ms=int(self.seconds * 1000)
+            + 120_000,  # so no send expires while it could commit
             linger_ms=1000,  # `confirm` sends at once; until then, the sender's thread leaves us the GIL
         )
         try:
@@ -35,12 +36,13 @@ class Committer:
     def commit(self, outcomes: Sequence[Outcome], batch: Batch) -> None:
         """Raises KafkaError, after which only the group's committed offsets tell whether it took effect."""
         self.producer.begin_transaction()
-        self.producer.confirm([self._send(outcome) for outcome in outcomes], _TRANSACTION_SECONDS)
+        self.producer.confirm([self._send(outcome) for outcome in outcomes], self.seconds)
         offsets = {
             TopicPartition(record.topic, record.partition): OffsetAndMetadata(record.offset + 1)
             for record in batch.records
         }
-        self.producer.commit_with(offsets, batch.membership, _TRANSACTION_SECONDS)
+        self.producer.add_offsets(offsets, batch.membership, self.seconds)
+        self.producer.commit(self.seconds)
 
     def close(self) -> None:
         self.producer.abandon()

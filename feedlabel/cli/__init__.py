@@ -3,21 +3,22 @@
 import logging
 import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
-from feedlabel.cli import feed, recipes, results, servers, train
+from feedlabel.cli import feed, operate, recipes, results, servers, train
 from feedlabel.cli.options import with_option_groups
 from feedlabel.errors import FeedlabelError
 from feedlabel.terminal import note
 
 
-def _group(help: str, *commands: object) -> typer.Typer:
+def _group(help: str, *commands: Callable[..., None], prefix: str = "") -> typer.Typer:
     # Locals in a traceback would show posts and passwords.
     group = typer.Typer(help=help, no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
     group.callback()(lambda: None)  # keeps a group of one command a group
     for command in commands:
-        group.command()(with_option_groups(command))
+        group.command(command.__name__.removeprefix(prefix))(with_option_groups(command))
     return group
 
 
@@ -32,6 +33,8 @@ app = _group(
     results.lookup,
     results.schema,
     recipes.inspect,
+    operate.doctor,
+    operate.compare,
 )
 app.add_typer(_group("Topics on a cluster of your own.", servers.create), name="topics")
 app.add_typer(
@@ -45,6 +48,10 @@ app.add_typer(
         recipes.summarize,
     ),
     name="train",
+)
+app.add_typer(
+    _group("Records that could not be labelled.", operate.dead_list, operate.dead_replay, prefix="dead_"),
+    name="dead",
 )
 
 

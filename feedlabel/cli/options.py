@@ -19,6 +19,10 @@ Json = Annotated[bool, typer.Option("--json", help="Write JSON Lines even on a t
 KindFlag = Annotated[
     Literal["tweet", "article"] | None, typer.Option(help="Take every item as this kind, whatever its shape.")
 ]
+Shadow = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use this shadow's topics, which leave the live labels alone."),
+]
 RecipeName = Annotated[str, typer.Option(help="A built-in recipe, or a TOML file.")]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from feedlabel.cli.options import Json, Servers
+from feedlabel.cli.options import Json, Servers, Shadow
 from feedlabel.cli.output import ResultWriter
 
 
@@ -16,6 +16,7 @@ def tail(
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest result.")] = False,
     count: Annotated[int | None, typer.Option(min=0, help="Stop after this many results.")] = None,
     as_json: Json = False,
+    shadow: Shadow = None,
     servers: Servers,
 ) -> None:
     """Follow results on Kafka as they are committed.
@@ -25,7 +26,10 @@ def tail(
     from feedlabel.client import Client
 
     writer = ResultWriter(as_json)
-    with Client(servers.settings()) as client, closing(client.results(from_start=from_start)) as results:
+    with (
+        Client(servers.settings(shadow=shadow)) as client,
+        closing(client.results(from_start=from_start)) as results,
+    ):
         for result in islice(results, count):
             writer.write(result)
 

@@ -4,13 +4,17 @@ import logging
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from feedlabel.cli.options import Config, Models, Servers
-from feedlabel.terminal import note, step
+from feedlabel.cli.options import Config, Models, Servers, Shadow
+from feedlabel.errors import needs_extra
+from feedlabel.terminal import note, stderr, step
+
+log = logging.getLogger("feedlabel")
 
 
 def stack(
@@ -46,6 +50,7 @@ def create(
     partitions: Annotated[int, typer.Option(min=1, help="The most workers that can share a topic.")] = 6,
     replicas: Annotated[int | None, typer.Option(min=1, help="Default: 3, or every broker if fewer.")] = None,
     retention_days: Annotated[int, typer.Option(min=1, help="How long Kafka keeps records.")] = 7,
+    shadow: Shadow = None,
     servers: Servers,
 ) -> None:
     """Create the four topics. Those that exist are left as they are.
@@ -54,25 +59,47 @@ def create(
     """
     from feedlabel.topics import create_topics
 
-    settings = servers.settings()
+    settings = servers.settings(shadow=shadow)
     created = create_topics(settings, partitions, replicas, retention_days)
     for topic in settings.names.topics:
         note(f"{topic}: {'created' if topic in created else 'already exists'}")
 
 
-def worker(*, models: Models, servers: Servers) -> None:
+def worker(
+    *,
+    shadow: Shadow = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="For metrics and probes; default 127.0.0.1:9464.")
+    ] = None,
+    models: Models,
+    servers: Servers,
+) -> None:
     """Label tweets and articles until stopped. Start more workers to label faster.
 
     Ctrl-C or SIGTERM finishes the batch first. Example: feedlabel worker --tweet-model my-bundle
     """
-    settings = servers.settings(models)
-    logging.getLogger("feedlabel").setLevel(logging.INFO)
-    with step("Loading the models"):
+    settings = servers.settings(models, shadow=shadow, listen=listen)
+    with needs_extra("model"):
+        from rich.live import Live
+
+        from feedlabel.cli.watch import LiveTable, log_as_json
+
+    log.setLevel(logging.INFO)
+    if not stderr.is_terminal:
+        log_as_json()
+    with step("Loading the models") if stderr.is_terminal else nullcontext():
         from feedlabel.worker import Worker
+        from feedlabel.worker.endpoints import listening
 
         running = Worker(settings)
     _on_stop_signal(running.stop)
-    running.run()
+    view = Live(LiveTable(running.metrics.registry), console=stderr, refresh_per_second=1)
+    with (
+        listening(settings, running.metrics.registry, {"/ready": running.is_ready, "/live": running.is_live}),
+        view if stderr.is_terminal else nullcontext(),
+    ):
+        running.run()
+    log.info("Stopped.")
 
 
 def _on_stop_signal(stop: Callable[[], None]) -> None:

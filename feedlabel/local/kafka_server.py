@@ -53,6 +53,7 @@ class KafkaServer(Server):
             "transaction.state.log.num.partitions": 1,
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
             "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
             "log.cleaner.dedupe.buffer.size": 16 * 1024 * 1024,
             **(overrides or {}),
         }

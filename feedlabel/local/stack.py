@@ -40,7 +40,14 @@ class Stack:
             "kafka": f"{HOST}:{self._kafka_port}",
             "redis": SecretStr(f"redis://{HOST}:{self._redis_port}"),
         }
-        self.settings = (settings or Settings()).model_copy(update=addresses)
+        # Another cluster's passwords and certificates do not apply to these servers.
+        given = settings or Settings()
+        kept = {
+            name: getattr(given, name)
+            for name in given.model_fields_set
+            if not name.startswith(("kafka", "redis"))
+        }
+        self.settings = Settings.model_validate(kept | addresses)
 
     def __enter__(self) -> Self:
         if self._kafka_port == self._redis_port:

@@ -70,6 +70,18 @@ class Classifier:
                 results.append(self._unsupported(item, kind))
         return results
 
+    def check(self) -> None:
+        """Score a full-length text. Raises ModelError if the model or its device cannot."""
+        sentences = min(self.bundle.preprocessor.recipe.most_tokens, self.device.batch_tokens) // 8 + 1
+        try:
+            self.score(
+                [Document("A probe", " ".join(f"This is line {n} of a test." for n in range(sentences)))]
+            )
+        except Exception as error:
+            raise ModelError(
+                f"{self.model} fails on {self.device}. {type(error).__name__}: {error}"
+            ) from error
+
     def score(self, documents: Sequence[Document], cache: Cache | None = None) -> list[Scored]:
         """The cache is for summaries."""
         encoded = self.bundle.preprocessor.encode(documents, cache)

@@ -1,5 +1,6 @@
 """Where the network runs, and in which number type."""
 
+import os
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,9 +21,14 @@ class Device:
     @classmethod
     def choose(cls, name: str = "auto", precision: Precision = "auto") -> Self:
         """CUDA when present, and bfloat16 where the hardware has it."""
+        # oneDNN keeps a compiled kernel for each batch size that it meets: by default, 300 MB of them.
+        for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(variable, "128")
         where = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
         if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
-            raise ModelError(f"No device {name}: torch sees {torch.cuda.device_count()} CUDA devices.")
+            raise ModelError(
+                f"No device {name}: torch sees {torch.cuda.device_count()} CUDA devices. Try --device cpu."
+            )
         narrow = _has_bfloat16(where) if precision == "auto" else precision == "bfloat16"
         return cls(where, torch.bfloat16 if narrow else torch.float32)
 
