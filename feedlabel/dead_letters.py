@@ -1,18 +1,20 @@
 """Listing dead letters, and sending their records again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
 from pydantic import ValidationError
 
 from feedlabel.errors import InputError
-from feedlabel.producer import Producer
+from feedlabel.producer import Producer, Row, read_record
 from feedlabel.records import header, scan
-from feedlabel.schemas import REPLAY_HEADER, DeadLetter
+from feedlabel.schemas import REPLAY_HEADER, DeadLetter, Origin
 from feedlabel.settings import Settings
 
-Verdict = Literal["replayed", "already replayed", "edited or deleted since", "no longer on its topic"]
+Verdict = Literal[
+    "replayed", "already replayed", "edited or deleted since", "no longer on its topic", "nothing new in it"
+]
 
 
 def list_letters(settings: Settings) -> Iterator[DeadLetter]:
@@ -40,6 +42,10 @@ def replay(
     for topic, partition, offset in keys:
         firsts[topic, partition] = min(offset, firsts.get((topic, partition), offset))
 
+    if any(origin.topic not in settings.names.input_topics for origin in keys):
+        yield from _replay_raw(settings, keys, dry_run)
+        keys = {origin: key for origin, key in keys.items() if origin.topic in settings.names.input_topics}
+
     wanted, latest, replayed, originals = set(keys.values()), {}, set(), {}
     for record in scan(settings, settings.names.input_topics, lambda *place: firsts.get(place)):
         place = (record.topic, record.partition, record.offset)
@@ -63,3 +69,23 @@ def replay(
                 if not dry_run:
                     producer.resend(letter.origin, key, value)
                 yield letter, "replayed"
+
+
+def _replay_raw(
+    settings: Settings, origins: Container[Origin], dry_run: bool
+) -> Iterator[tuple[DeadLetter, Verdict]]:
+    """The raw topic is not ours to write to, so its records are unpacked here. Only unseen posts are sent."""
+    letters = [
+        (letter, [each for each in read_record("", letter.value or b"") if isinstance(each, Row)])
+        for letter in list_letters(settings)
+        if letter.origin in origins and letter.topic not in settings.names.input_topics
+    ]
+    unseen = {row.item.id.encode() for _, rows in letters for row in rows}
+    for record in scan(settings, settings.names.input_topics) if unseen else ():
+        unseen.discard(record.key)
+    with Producer(settings) as producer:
+        for letter, rows in letters:
+            new = [row for row in rows if row.item.id.encode() in unseen]
+            for row in [] if dry_run else new:
+                producer.send_entry(row)
+            yield letter, "replayed" if new else "nothing new in it"

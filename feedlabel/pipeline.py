@@ -3,18 +3,17 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import islice
 from typing import Any
 
 from feedlabel.client import Client
 from feedlabel.errors import InputError, ServerError
-from feedlabel.producer import BadRow, Delivery, Producer, Row
+from feedlabel.producer import BadRow, Deletion, Delivery, Entry, Producer, Row, in_chunks
 from feedlabel.records import follow, header
 from feedlabel.schemas import ORIGIN_HEADER, DeadLetter, Kind, Result
-from feedlabel.topics import missing_topics
-from feedlabel.worker import Worker
+from feedlabel.settings import Settings
+from feedlabel.topics import has_workers
 
 log = logging.getLogger(__name__)
 
@@ -22,74 +21,84 @@ _ROWS_PER_CHUNK = 2000
 _CHECK_BROKER_AFTER_SECONDS = 10
 _REDIS_SECONDS = 15
 
-Labelled = tuple[Row, Result]
+Labelled = tuple[Row | Deletion, Result]
 
 
-def label_rows(
-    rows: Iterable[Row | BadRow], worker: Worker, kind: Kind | None
+def label_entries(
+    entries: Iterable[Entry], settings: Settings, kind: Kind | None, check_worker: Callable[[], None] | None
 ) -> Generator[Labelled | BadRow, None, None]:
-    """`worker` must be running. Two chunks at most are in flight, so memory does not grow with the input."""
-    settings, remaining = worker.settings, iter(rows)
+    """Two chunks at most are in flight, so memory does not grow with the input.
+
+    `check_worker` raises if this process's worker has failed. Without it, the workers are someone else's.
+    """
     topics = [settings.names.labels_topic, settings.names.dead_topic]
+    in_flight: deque[tuple[Row | Deletion, str] | BadRow] = deque()
     latest: deque[Result] = deque(maxlen=_ROWS_PER_CHUNK)
+
+    def collect(leaving: int) -> Iterator[Labelled | BadRow]:
+        while len(in_flight) > leaving:
+            entry = in_flight.popleft()
+            outcome = entry if isinstance(entry, BadRow) else answers.wait_for(*entry)
+            if not isinstance(outcome, BadRow):
+                latest.append(outcome[1])
+            yield outcome
+
     with Producer(settings) as producer, closing(follow(settings, topics)) as batches:
-        answers = _Answers(batches, worker)
-        in_flight: deque[tuple[Row, str] | BadRow] = deque()
-        while True:
-            sent = [_send(producer, row, kind) for row in islice(remaining, _ROWS_PER_CHUNK)]
-            producer.flush()
-            in_flight += (each if isinstance(each, BadRow) else answers.expect(*each) for each in sent)
-            while len(in_flight) > len(sent):
-                entry = in_flight.popleft()
-                outcome = entry if isinstance(entry, BadRow) else answers.wait_for(*entry)
-                if not isinstance(outcome, BadRow):
-                    latest.append(outcome[1])
-                yield outcome
-            if not sent:
-                break
+        answers = _Answers(batches, settings, check_worker)
+        try:
+            for chunk in in_chunks(entries, _ROWS_PER_CHUNK):
+                sent = [
+                    each if isinstance(each, BadRow) else (each, producer.send_entry(each, kind))
+                    for each in chunk
+                ]
+                producer.flush()
+                in_flight += (each if isinstance(each, BadRow) else answers.expect(*each) for each in sent)
+                yield from collect(leaving=len(sent))
+        except InputError:
+            yield from collect(leaving=0)
+            raise
+        yield from collect(leaving=0)
     if not settings.shadow:
-        _wait_for_redis(worker, {result.id: result for result in latest})
-
-
-def _send(producer: Producer, row: Row | BadRow, kind: Kind | None) -> tuple[Row, Delivery] | BadRow:
-    try:
-        return row if isinstance(row, BadRow) else (row, producer.send(row.item, kind))
-    except InputError as error:
-        return BadRow(row.place, str(error))
+        _wait_for_redis(settings, {result.id: result for result in latest})
 
 
 class _Answers:
     """Matches results to rows by origin, since ids may repeat and others may share the topics."""
 
-    def __init__(self, batches: Iterator[list[Any]], worker: Worker) -> None:
-        self.batches, self.worker = batches, worker
+    def __init__(
+        self, batches: Iterator[list[Any]], settings: Settings, check_worker: Callable[[], None] | None
+    ) -> None:
+        self.batches, self.settings, self.check_worker = batches, settings, check_worker
         self.records: dict[str, Any] = {}
 
-    def expect(self, row: Row, delivery: Delivery) -> tuple[Row, str]:
+    def expect(self, row: Row | Deletion, delivery: Delivery) -> tuple[Row | Deletion, str]:
         origin = str(delivery.origin)
         self.records[origin] = None
         return row, origin
 
-    def wait_for(self, row: Row, origin: str) -> Labelled | BadRow:
+    def wait_for(self, row: Row | Deletion, origin: str) -> Labelled | BadRow:
         checked_at = time.monotonic()
         while self.records[origin] is None:
-            self.worker.check()
+            if self.check_worker:
+                self.check_worker()
             if time.monotonic() - checked_at > _CHECK_BROKER_AFTER_SECONDS:
-                missing_topics(self.worker.settings, [])  # raises if the broker has gone
+                # This also raises if the broker has gone.
+                if not has_workers(self.settings) and not self.check_worker:
+                    raise ServerError("The workers have stopped. The items are on Kafka; run this again.")
                 checked_at = time.monotonic()
             for record in next(self.batches):
                 if (answered := header(record, ORIGIN_HEADER)) in self.records:
                     self.records[answered] = record
         record = self.records.pop(origin)
-        if record.topic == self.worker.settings.names.dead_topic:
+        if record.topic == self.settings.names.dead_topic:
             return BadRow(row.place, DeadLetter.model_validate_json(record.value).reason)
         return row, Result.model_validate_json(record.value)
 
 
-def _wait_for_redis(worker: Worker, expected: dict[str, Result]) -> None:
+def _wait_for_redis(settings: Settings, expected: dict[str, Result]) -> None:
     """So that `feedlabel lookup` finds the last results once the worker has gone."""
     deadline = time.monotonic() + _REDIS_SECONDS
-    with Client(worker.settings) as client:
+    with Client(settings) as client:
         while expected and time.monotonic() < deadline:
             try:
                 found = client.lookup_many(expected)

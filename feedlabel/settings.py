@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -36,6 +37,7 @@ class Settings(BaseModel):
     redis: SecretStr = SecretStr("redis://localhost:6379")
     prefix: str = Field("feedlabel", pattern=r"^[A-Za-z0-9._-]+$", max_length=150)
     shadow: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$", max_length=50)
+    raw_topic: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]+$", max_length=249)
 
     kafka_tls: bool | None = None
     kafka_ca_file: FilePath | None = None
@@ -52,10 +54,12 @@ class Settings(BaseModel):
     redis_ca_file: FilePath | None = None
     redis_cert_file: FilePath | None = None
     redis_key_file: FilePath | None = None
+    mastodon_token: SecretStr | None = None
+    mastodon_token_file: FilePath | None = None
 
     tweet_model: str = "tweets"
     article_model: str = "news"
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = "auto"
     precision: Precision = "auto"
 
     listen: str = "127.0.0.1:9464"
@@ -65,6 +69,13 @@ class Settings(BaseModel):
     stall_seconds: float = Field(300, ge=1)
     result_ttl_seconds: int = Field(7 * 86_400, ge=1, le=10**9)
     score_ttl_seconds: int = Field(86_400, ge=1, le=10**9)
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, name: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+            raise ValueError("write auto, cpu, cuda or cuda:N")
+        return name
 
     @field_validator("listen")
     @classmethod
@@ -100,7 +111,7 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _nothing_ignored(self) -> Self:
         """A security setting that had no effect would leave a connection less safe than it seems."""
-        for name in ("kafka_password", "kafka_key_password", "redis_password"):
+        for name in ("kafka_password", "kafka_key_password", "redis_password", "mastodon_token"):
             if getattr(self, name) and getattr(self, f"{name}_file"):
                 raise ValueError(f"{name}: give it or {name}_file, not both")
         login = [self.kafka_sasl, self.kafka_username, self.kafka_password or self.kafka_password_file]
@@ -116,6 +127,8 @@ class Settings(BaseModel):
             "rediss:"
         ):
             raise ValueError("redis: a certificate is given, so the URL must begin rediss://")
+        if self.raw_topic in self.names.topics:
+            raise ValueError("raw_topic: it cannot be one of feedlabel's own topics")
         return self
 
     @property

@@ -1,4 +1,4 @@
-"""Creating the topics, and checking that they are there."""
+"""Creating the topics, and checking that they and their workers are there."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,6 +7,7 @@ from kafka.errors import TopicAlreadyExistsError
 
 from feedlabel.connections import kafka_errors, open_admin
 from feedlabel.errors import ServerError
+from feedlabel.schemas import KINDS
 from feedlabel.settings import Settings
 
 PARTITIONS = 6
@@ -54,5 +55,14 @@ def require_topics(settings: Settings, topics: Sequence[str]) -> None:
         )
 
 
+def has_workers(settings: Settings) -> bool:
+    groups = [settings.names.worker_group(f"{kind}s") for kind in KINDS]
+    with kafka_errors(settings), open_admin(settings) as admin:
+        listed = admin.list_groups()
+    return any(each["group_id"] in groups and each["group_state"] not in ("Empty", "Dead") for each in listed)
+
+
 def how_to_create(settings: Settings) -> str:
-    return f"Run `feedlabel topics create{f' --shadow {settings.shadow}' if settings.shadow else ''}`."
+    prefix = f" --prefix {settings.prefix}" if settings.prefix != Settings().prefix else ""
+    shadow = f" --shadow {settings.shadow}" if settings.shadow else ""
+    return f"Run `feedlabel topics create{prefix}{shadow}`."

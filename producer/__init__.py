@@ -1,7 +1,19 @@
-"""Files to items, and items to Kafka."""
+"""Files and feeds to items, and items to Kafka."""
 
-from feedlabel.producer.reader import read
-from feedlabel.producer.rows import BadRow, ReadOptions, Row
+from feedlabel.producer.reader import in_chunks, read, read_record
+from feedlabel.producer.rows import BadRow, Deletion, Entry, PassedOver, ReadOptions, Row
 from feedlabel.producer.sender import Delivery, Producer
 
-__all__ = ["BadRow", "Delivery", "Producer", "ReadOptions", "Row", "read"]
+__all__ = [
+    "BadRow",
+    "Deletion",
+    "Delivery",
+    "Entry",
+    "PassedOver",
+    "Producer",
+    "ReadOptions",
+    "Row",
+    "in_chunks",
+    "read",
+    "read_record",
+]

@@ -1,55 +1,71 @@
-"""CSV and its kin: any common separator, with notes above the header and empty rows passed over."""
+"""CSV and its kin, with any common separator; and plain text, with an item on each line."""
 
 import csv
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 
 from feedlabel.errors import InputError
-from feedlabel.producer.columns import find_columns, names_text
-from feedlabel.producer.rows import BadRow, ReadOptions
+from feedlabel.producer.columns import is_header, to_row
+from feedlabel.producer.rows import BadRow, ReadOptions, Row
 from feedlabel.producer.streams import MAX_LINE_CHARACTERS, Line
+from feedlabel.producer.tables import HEADER_WITHIN_ROWS, no_header, read_table
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\x1f"
-_HEADER_WITHIN_LINES = 30
-
-Record = tuple[str, dict[str, str]]
 
 
 def read_delimited(
-    name: str, lines: Iterator[Line], options: ReadOptions, labelled: bool
-) -> Iterator[Record | BadRow]:
+    name: str, lines: Iterator[Line], options: ReadOptions, labelled: bool, may_be_plain: bool
+) -> Iterator[Row | BadRow]:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
-    header, separator, lines = _find_header(lines, options)
-    find_columns(tuple(header), options, labelled)
-    for first, cells in _split(lines, separator):
-        place = f"{name} line {first.number}"
-        if isinstance(cells, str):
-            yield BadRow(place, cells)
-        elif any(cell.strip() for cell in cells[len(header) :]):
-            yield BadRow(place, f"{len(cells)} values under {len(header)} columns. Is a quote missing?")
-        elif any(cell.strip() for cell in cells) and cells != header:
-            yield place, dict(zip(header, chain(cells, [""] * len(header)), strict=False))
+    seen: list[Line] = []
+    splits: list[dict[str, list[str]]] = []
+    for line in lines:
+        seen.append(line)
+        if line.text.strip():
+            splits.append({each: next(csv.reader([line.text], delimiter=each)) for each in _SEPARATORS})
+            # In what may be prose, a line that happens to say "content" is no header unless it is the first.
+            allowed = "\t" if may_be_plain and len(splits) > 1 else _SEPARATORS
+            fitting = [each for each in allowed if is_header(splits[-1][each], options)]
+            separator = max(fitting, key=lambda each: len(splits[-1][each]), default=None)
+            if separator and (len(header := splits[-1][separator]) > 1 or allowed == _SEPARATORS):
+                rows = _split(name, lines, separator if len(header) > 1 else _NO_SEPARATOR)
+                return read_table([cell.strip() for cell in header], rows, options, labelled)
+        if len(splits) == HEADER_WITHIN_ROWS or len(seen) > 1000:
+            break
+    if not splits or (may_be_plain and not options.text_column and not _looks_like_a_table(splits)):
+        return read_plain(name, chain(seen, lines), options, labelled)
+    widest = max((cells for split in splits[:5] for cells in split.values()), key=len)
+    raise InputError(f"{no_header(widest, options)} For an item on each line with no header, use --plain.")
 
 
-def _find_header(lines: Iterator[Line], options: ReadOptions) -> tuple[list[str], str, Iterator[Line]]:
-    """The first row that names a text column, under the separator that splits it most."""
-    widest: list[str] = []
-    for line in islice(lines, _HEADER_WITHIN_LINES):
-        splits = {each: next(csv.reader([line.text], delimiter=each), []) for each in _SEPARATORS}
-        widest = max(widest, *splits.values(), key=len)
-        if fitting := [each for each, cells in splits.items() if names_text(cells, options)]:
-            separator = max(fitting, key=lambda each: len(splits[each]))
-            return splits[separator], separator if len(splits[separator]) > 1 else _NO_SEPARATOR, lines
-    found = ", ".join(cell[:40] for cell in widest[:30]) or "none"
-    raise InputError(
-        f"no '{options.text_column or 'text'}' column; found {found}. Name it with --text-column."
+def read_plain(
+    name: str, lines: Iterator[Line], options: ReadOptions, labelled: bool
+) -> Iterator[Row | BadRow]:
+    for line in lines:
+        place = f"{name} line {line.number}"
+        if line.fault:
+            yield BadRow(place, line.fault)
+        elif line.text.strip():
+            if labelled:
+                raise InputError("it has no header with a text and a label column")
+            yield to_row(place, {"text": line.text.strip()}, ReadOptions(), labelled)
+
+
+def _looks_like_a_table(splits: list[dict[str, list[str]]]) -> bool:
+    """The first rows split evenly, and not at commas that a space follows, as those of prose do."""
+    return any(
+        len({len(split[each]) for split in splits[:3]}) == 1
+        and len(splits) > 1
+        and len(splits[0][each]) > 1
+        and not any(cell.startswith(" ") for cell in splits[0][each])
+        for each in _SEPARATORS
     )
 
 
-def _split(lines: Iterator[Line], separator: str) -> Iterator[tuple[Line, list[str] | str]]:
-    """Each row's first line, with its cells or its fault. A stray quote spoils no row but its own."""
+def _split(name: str, lines: Iterator[Line], separator: str) -> Iterator[tuple[str, list[str]] | BadRow]:
+    """Each row's place and cells. A stray quote spoils no row but its own."""
     again: deque[Line] = deque()
     taken: list[Line] = []
 
@@ -61,15 +77,19 @@ def _split(lines: Iterator[Line], separator: str) -> Iterator[tuple[Line, list[s
     while True:
         try:
             for cells in csv.reader(texts(), delimiter=separator, strict=True, skipinitialspace=True):
-                yield taken[0], next((line.fault for line in taken if line.fault), cells)
+                place, fault = (
+                    f"{name} line {taken[0].number}",
+                    next((e.fault for e in taken if e.fault), None),
+                )
+                yield BadRow(place, fault) if fault else (place, cells)
                 taken.clear()
             return
         except csv.Error:
-            first = taken[0]
+            first, place = taken[0], f"{name} line {taken[0].number}"
             # Tab-separated and one-column files are often written with no quoting at all.
-            if separator in ("\t", _NO_SEPARATOR):
-                yield first, first.fault or first.text.rstrip("\n").split(separator)
+            if separator in ("\t", _NO_SEPARATOR) and not first.fault:
+                yield place, first.text.rstrip("\n").split(separator)
             else:
-                yield first, "a quote is not closed, or text follows the closing quote"
+                yield BadRow(place, first.fault or "a quote is not closed, or text follows the closing quote")
             again.extendleft(reversed(taken[1:]))
             taken.clear()

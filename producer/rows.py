@@ -1,13 +1,15 @@
 """What the reader is told, and what it yields."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from feedlabel.schemas import Item
+from feedlabel.schemas import Item, Kind
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each column is found by its usual names unless it is named here."""
+    """docs/input.md explains each. A column is found by its usual names unless it is named here."""
 
     text_column: str | None = None
     title_column: str | None = None
@@ -15,6 +17,12 @@ class ReadOptions:
     label_column: str | None = None
     group_column: str | None = None
     encoding: str | None = None
+    plain: bool = False
+    table: str | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    titles: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +31,15 @@ class Row:
     item: Item
     label: str | None = None
     group: str | None = None
+    kind: Kind | None = None  # where the platform decides it, so that an edit cannot change it
+    columns: Mapping[str, Any] | None = None  # as they came
+
+
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    place: str
+    id: str
+    kind: Kind | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +49,13 @@ class BadRow:
 
     def __str__(self) -> str:
         return f"{self.place}: {self.cause}"
+
+
+@dataclass(frozen=True, slots=True)
+class PassedOver:
+    """Something that is no fault, and is only counted."""
+
+    what: str = "events that are not posts"
+
+
+Entry = Row | Deletion | BadRow

@@ -8,6 +8,7 @@ from kafka.errors import KafkaError
 
 from feedlabel.connections import kafka_errors, open_producer
 from feedlabel.errors import ServerError
+from feedlabel.producer.rows import Deletion, Row
 from feedlabel.schemas import KINDS, REPLAY_HEADER, Item, Kind, Origin
 from feedlabel.settings import Settings
 from feedlabel.topics import require_topics
@@ -37,7 +38,7 @@ class Producer:
     """
 
     def __init__(self, settings: Settings | None = None) -> None:
-        self._settings = settings = settings or Settings.load()
+        self.settings = settings = settings or Settings.load()
         self._topics = {kind: settings.names.input_topic(kind) for kind in KINDS}
         require_topics(settings, settings.names.input_topics)
         with kafka_errors(settings):
@@ -60,6 +61,12 @@ class Producer:
         return [
             self._send(self._topics[each], checked.encode(), None) for each in ([kind] if kind else KINDS)
         ]
+
+    def send_entry(self, entry: Row | Deletion, kind: Kind | None = None) -> Delivery:
+        """Queue what the reader gave."""
+        if isinstance(entry, Row):
+            return self.send(entry.item, kind or entry.kind)
+        return self.delete(entry.id, kind or entry.kind)[0]
 
     def resend(self, origin: Origin, key: bytes | None, value: bytes | None) -> Delivery:
         """Queue a dead letter's record again, on the partition that it came from."""
@@ -108,6 +115,6 @@ class Producer:
     def _failure(self, error: KafkaError) -> ServerError:
         self._failed = True
         return ServerError(
-            f"Kafka at {self._settings.kafka} did not acknowledge everything ({error}). "
+            f"Kafka at {self.settings.kafka} did not acknowledge everything ({error}). "
             f"The first {self.acknowledged:,} records are safe; send the rest again."
         )

@@ -17,10 +17,14 @@ MAX_ID_CHARACTERS = 1024
 MAX_TWEET_CHARACTERS = 1000
 
 
-def parse_json(text: str) -> Any:
+def parse_json(written: str | bytes) -> Any:
     """Raises InputError. Unlike pydantic's parser, this one accepts half an emoji, as real feeds send."""
+    if not written:
+        raise InputError("the value is empty")
     try:
-        return json.loads(text)
+        return json.loads(written if isinstance(written, str) else written.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"not UTF-8 (byte {error.start + 1})") from None
     except RecursionError:
         raise InputError("the JSON is nested too deeply") from None
     except json.JSONDecodeError as error:
@@ -37,6 +41,12 @@ def _whole_characters(value: object) -> object:
 
 def _digits(value: object) -> object:
     return str(value) if type(value) is int else _whole_characters(value)
+
+
+def _within_limit(value: bytes) -> bytes:
+    if len(value) > MAX_RECORD_BYTES:
+        raise InputError(f"the item is {len(value):,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+    return value
 
 
 def _now() -> datetime:
@@ -82,19 +92,11 @@ class Item(BaseModel):
     @classmethod
     def from_bytes(cls, value: bytes) -> Self:
         """Read a Kafka value. Raises InputError."""
-        if not value:
-            raise InputError("the value is empty")
-        try:
-            return cls.from_fields(parse_json(value.decode("utf-8-sig")))
-        except UnicodeDecodeError as error:
-            raise InputError(f"not UTF-8 (byte {error.start + 1})") from None
+        return cls.from_fields(parse_json(_within_limit(value)))
 
     def to_bytes(self) -> bytes:
         """The Kafka value. Raises InputError if a broker would refuse it."""
-        value = self.model_dump_json(exclude_none=True).encode()
-        if len(value) > MAX_RECORD_BYTES:
-            raise InputError(f"the item is {len(value):,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
-        return value
+        return _within_limit(self.model_dump_json(exclude_none=True).encode())
 
 
 class Result(BaseModel):

@@ -44,7 +44,9 @@ def _all(*labels: str) -> dict[str, tuple[str, int | None]]:
     return {label: (label, None) for label in labels}
 
 
-ADAPTER = Recipe().replace(adapter_rank=16, learning_rate=5e-4, balance="weights", warmup=0.06)
+ADAPTER = Recipe(languages=["en"]).replace(
+    adapter_rank=16, learning_rate=5e-4, balance="weights", warmup=0.06
+)
 PLANS = {
     "news": Starter(
         ["real", "fake", "satire"],

@@ -8,6 +8,7 @@ from support import TINY, examples
 
 from feedlabel.local import Stack
 from feedlabel.model import Classifier, Recipe
+from feedlabel.producer import ReadOptions, read
 from feedlabel.topics import create_topics
 from feedlabel.training import fit
 from feedlabel.training.disk_cache import DiskCache
@@ -57,3 +58,12 @@ def settings(stack, bundle):
     chosen = stack.settings.model_copy(update=own)
     create_topics(chosen, partitions=3)
     return chosen
+
+
+@pytest.fixture
+def rows(tmp_path):
+    def write_and_read(content, name="data.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return list(read([tmp_path / name], ReadOptions(**options)))
+
+    return write_and_read

@@ -3,7 +3,7 @@ from support import SHARED, examples, needs_shared
 
 from feedlabel.model import Classifier
 from feedlabel.schemas import Item
-from feedlabel.training import read_examples
+from feedlabel.training import Example, fit, read_examples
 
 
 def classify(classifier, *texts):
@@ -71,5 +71,59 @@ def test_the_tweets_starter_does_not_accuse_everyday_posts(tweets):
 def test_the_tweets_starter_is_right_on_tweets_it_never_saw(tweets):
     unseen = read_examples([SHARED / "data/tweets/constraint.val.jsonl"])[::10]
     results = tweets.classify([example.item for example in unseen])
-    top = [max(result.scores, key=result.scores.get) for result in results]
+    top = [result.scores and max(result.scores, key=result.scores.get) for result in results]
     assert sum(label == example.label for label, example in zip(top, unseen, strict=True)) / len(unseen) > 0.9
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Buenos d\u00edas a todos, \u00bfc\u00f3mo est\u00e1n?",
+        "Das ist ein sch\u00f6ner Tag",
+        "\u4eca\u5929\u5929\u6c14\u5f88\u597d",
+    ],
+)
+def test_another_language_is_unsupported(tweets, text):
+    [result] = classify(tweets, text)
+    assert (result.status, result.scores) == ("unsupported", None)
+    assert "the model knows en" in result.reason
+
+
+def test_short_english_posts_are_not_turned_away(tweets):
+    texts = [
+        "ok",
+        "lol ok",
+        "omg yesss",
+        "gm",
+        "WHAT A GOAL",
+        "\U0001f602\U0001f602",
+        "@jos\u00e9 #Bundesliga no way",
+        "2027",
+    ]
+    assert {result.status for result in classify(tweets, *texts)} == {"labelled"}
+
+
+def test_a_bundle_knows_the_languages_that_it_was_trained_on(tmp_path, tiny_recipe):
+    spanish = {
+        "tiempo": "Hoy llueve mucho en la ciudad y hace fr\u00edo",
+        "comida": "La sopa est\u00e1 muy rica con el pan",
+    }
+    fit(
+        [Example(Item(id=label, text=text), label) for label, text in spanish.items()],
+        tmp_path / "out",
+        tiny_recipe,
+    )
+    english = "The council voted on Tuesday to replace the old bridge, which has been closed since June."
+    results = classify(
+        Classifier.load(tmp_path / "out"), "Ma\u00f1ana llueve en el norte del pa\u00eds", english
+    )
+    assert [result.status for result in results] == ["labelled", "unsupported"]
+
+
+def test_styled_letters_score_as_plain_ones_and_emoji_tell_posts_apart(tweets):
+    styled = "\uff47\uff4f\uff4f\uff44 m\u200borning"
+    plain, other, happy, sad = (
+        classify(tweets, text)[0] for text in ("good morning", styled, "wow\U0001f600", "wow\U0001f622")
+    )
+    assert plain.scores == other.scores
+    assert happy.scores != sad.scores

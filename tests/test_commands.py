@@ -127,3 +127,18 @@ def test_a_terminal_gets_a_table_in_which_posts_are_only_text(tmp_path, bundle):
             shown += chunk
     assert all(part in shown for part in (b"label", b"weather", b"[red]1", b"[blink]x"))
     assert b"\x1b]0" not in shown
+
+
+def test_run_leaves_the_labelling_to_workers_that_are_already_running(settings, classifier, tmp_path):
+    data = write_examples(tmp_path / "feed.jsonl", examples(3))
+    with Worker(settings, {"tweet": classifier}) as worker:
+        eventually(worker.is_ready)
+        done = cli("run", data, settings=settings.model_copy(update={"tweet_model": "tweets"}))
+        assert {result["model"] for result in json_lines(done)} == {classifier.model}
+        assert "already running" in done.stderr
+        assert_one_clear_error(cli("run", data, "--tweet-model", "tweets", settings=settings), "--prefix")
+    tail = [*FEEDLABEL, "tail", "--from-start"]
+    with subprocess.Popen(tail, env=environment(settings), stdout=subprocess.PIPE) as process:
+        assert all(process.stdout.readline() for _ in range(3))
+        process.stdout.close()
+        assert process.wait(10) == 0

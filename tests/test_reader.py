@@ -8,19 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedlabel.errors import InputError
-from feedlabel.producer import BadRow, ReadOptions, Row, read
+from feedlabel.producer import Entry, Row, read
 
 CLEAN = 'id,text\n007,"Caf\u00e9, \u201copen\u201d"\n9007199254740993,"two\nlines"\n'
 EXPECTED = [("007", "Caf\u00e9, \u201copen\u201d"), ("9007199254740993", "two\nlines")]
-
-
-@pytest.fixture
-def rows(tmp_path):
-    def write_and_read(content, name="data.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read([tmp_path / name], ReadOptions(**options)))
-
-    return write_and_read
 
 
 def pairs(rows):
@@ -112,6 +103,6 @@ def test_whatever_csv_and_json_write_is_read_back(rows, texts, separator):
 @given(start=st.sampled_from([b"", b"id,text\n", b'{"text": ']), noise=st.binary())
 def test_noise_gives_rows_or_a_clear_error(rows, start, noise):
     try:
-        assert all(isinstance(row, Row | BadRow) for row in rows(start + noise))
+        assert all(isinstance(row, Entry) for row in rows(start + noise))
     except InputError as error:
         assert "Cannot read" in str(error)

@@ -56,5 +56,7 @@ def test_the_base_install_produces_and_names_the_extras_that_it_lacks(tmp_path, 
     assert_one_clear_error(installed("classify", "a.csv"), "'model' extra")
     assert_one_clear_error(installed("worker"), "'model' extra")
     assert_one_clear_error(installed("train", "fit", "a.csv", "--out", "b"), "'model' extra")
+    (tmp_path / "a.parquet").write_bytes(b"PAR1\x15")
+    assert_one_clear_error(installed("produce", "a.parquet"), "'parquet' extra")
     assert_one_clear_error(installed("stack"), "'local' extra")
     assert_one_clear_error(installed("run", "a.csv"), "'all' extra")

@@ -14,7 +14,7 @@ from feedlabel.model.preprocessor import Encoded, Preprocessor, Window
 from feedlabel.model.sentences import split_sentences
 from feedlabel.model.summaries import by_similarity
 from feedlabel.model.text import Document, document_of
-from feedlabel.producer import BadRow, ReadOptions, read
+from feedlabel.producer import BadRow, ReadOptions, Row, read
 from feedlabel.schemas import Item
 from feedlabel.terminal import note, progress
 
@@ -27,7 +27,7 @@ def read_items(sources: Iterable[str | Path], options: ReadOptions | None = None
     for row in read(sources, options):
         if isinstance(row, BadRow):
             note(f"Skipping {row}", style="yellow")
-        else:
+        elif isinstance(row, Row):
             yield row.item
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from feedlabel.errors import InputError
+from feedlabel.files import write_atomically
 from feedlabel.model.adapter import merge_adapters
 from feedlabel.model.bundle import Bundle
 from feedlabel.model.classifier import Classifier
@@ -19,7 +20,6 @@ from feedlabel.model.recipe import Recipe, Section
 from feedlabel.terminal import note
 from feedlabel.training.baseline import baseline_predictions
 from feedlabel.training.dataset import Dataset, Example, fingerprint
-from feedlabel.training.disk_cache import write_atomically
 from feedlabel.training.evaluation import predict
 from feedlabel.training.metrics import METRICS, Scores
 from feedlabel.training.pretraining import pretrain_for

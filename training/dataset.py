@@ -12,7 +12,7 @@ from typing import Self
 from feedlabel.errors import InputError
 from feedlabel.model.recipe import Recipe
 from feedlabel.model.text import Document, document_of
-from feedlabel.producer import BadRow, ReadOptions, read
+from feedlabel.producer import BadRow, Deletion, ReadOptions, read
 from feedlabel.schemas import Item
 from feedlabel.terminal import note
 
@@ -100,7 +100,7 @@ def read_examples(sources: Iterable[str | Path], options: ReadOptions | None = N
     for row in read(sources, options, labelled=True):
         if isinstance(row, BadRow):
             bad.append(row)
-        elif row.label is None:
+        elif isinstance(row, Deletion) or row.label is None:
             bad.append(BadRow(row.place, "no label"))
         else:
             examples.append(Example(row.item, row.label, row.group))
@@ -127,7 +127,8 @@ def select(examples: Sequence[Example], labels: Sequence[str], most_per_label: i
     for index, example in enumerate(examples):
         by_label[example.label.casefold()].append(index)
     if unknown := [label for label in labels if label.casefold() not in by_label]:
-        raise InputError(f"No example has the label '{unknown[0]}'; found {', '.join(by_label)}.")
+        found = ", ".join(examples[indices[0]].label for indices in by_label.values())
+        raise InputError(f"No example has the label '{unknown[0]}'; found {found}.")
     kept = []
     for label in {label.casefold() for label in labels} or by_label:
         indices = by_label[label]

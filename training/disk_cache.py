@@ -1,6 +1,5 @@
 """Summaries kept on disk between training runs."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,10 +27,3 @@ class DiskCache:
 
     def _path(self, key: str) -> Path:
         return self.folder.joinpath(*key.split(":"))
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """A kill leaves the old file or the new one."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_bytes(content.encode() if isinstance(content, str) else content)
-    partial.replace(path)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from feedlabel.model.bundle import Bundle, Staging, write_bundle, write_card
 from feedlabel.model.classifier import Classifier
 from feedlabel.model.device import Device
+from feedlabel.model.language import languages_of
 from feedlabel.model.recipe import Recipe
 from feedlabel.terminal import note
 from feedlabel.training.dataset import Dataset, Example
@@ -55,6 +56,8 @@ def fit(
         data = Dataset.prepare(examples, recipe, labels)
         aside = hold_out(data, held_out, recipe.training.seed)
         kept, held = data.without(aside), data.part(aside)
+        if recipe.languages is None:
+            recipe = recipe.replace(languages=languages_of(kept.documents))
         note(f"Training on {len(kept):,} examples and holding out {len(held):,}, on {device}.")
         trained = train(kept, recipe, device, pretrain_for(recipe, kept, held, external, workshop, device))
         write_bundle(folder, out.name, data.labels, trained.preprocessor, trained.network)

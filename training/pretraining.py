@@ -14,6 +14,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from feedlabel.errors import InputError, ModelError
+from feedlabel.files import write_atomically
 from feedlabel.model.base import load_base, load_tokenizer, loading
 from feedlabel.model.device import Device
 from feedlabel.model.recipe import Recipe
@@ -21,7 +22,6 @@ from feedlabel.schemas import Item
 from feedlabel.terminal import note, progress
 from feedlabel.training.corpus import Sampler, read_items, spool
 from feedlabel.training.dataset import Dataset, fingerprint
-from feedlabel.training.disk_cache import write_atomically
 from feedlabel.training.duplicates import NearDuplicates
 from feedlabel.training.masked_lm import MaskedLM
 from feedlabel.training.optimiser import Optimiser, quicken_dropout

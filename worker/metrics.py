@@ -26,6 +26,7 @@ class Metrics:
         self.results = Counter("results", "Results committed.", ["lane", "status", "label"], **own)
         self.cache_hits = Counter("cache_hits", "Results that skipped the model.", ["lane"], **own)
         self.dead_letters = Counter("dead_letters", "Dead letters committed.", ["lane"], **own)
+        self.passed_over = Counter("passed_over", "Raw records that held no post.", ["lane"], **own)
         self.failures = Counter("kafka_failures", "Restarts from the last commit.", ["lane"], **own)
         self.lag_records = Gauge("lag_records", "Offsets not yet committed.", ["lane"], **own)
         self.lag_seconds = Gauge("lag_seconds", "Age of the oldest record in hand.", ["lane"], **own)
@@ -75,6 +76,7 @@ class LaneMetrics:
             metrics.stage.labels(lane, stage).observe(seconds)
         metrics.fill.labels(lane).observe(min(batch.tokens / budget, 1))
         metrics.records.labels(lane).inc(len(batch.records))
+        metrics.passed_over.labels(lane).inc(len(batch.records) - len({each.origin for each in outcomes}))
         latency = metrics.latency.labels(lane)
         for record in batch.records:
             latency.observe(max(now - record.timestamp / 1000, 0))

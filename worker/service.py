@@ -15,6 +15,7 @@ from feedlabel.worker.labeller import Labeller
 from feedlabel.worker.lane import Lane
 from feedlabel.worker.metrics import Metrics
 from feedlabel.worker.mirror import Mirror
+from feedlabel.worker.unpacker import Unpacker
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ class Worker:
             self.lanes.append(Lane(name, topic, labeller, settings, self.metrics, patient=kind == "article"))
             self.metrics.model.labels(name, classifier.model).set(1)
             log.info("Labelling %s with %s on %s.", name, classifier.model, classifier.device)
+        if settings.raw_topic and not settings.shadow:  # a shadow sees the posts that the live workers unpack
+            self.lanes.append(Lane("raw", settings.raw_topic, Unpacker(), settings, self.metrics))
 
     def is_ready(self) -> bool:
         """Every lane has warmed up and joined its group."""

@@ -8,7 +8,7 @@ from feedlabel.connections import open_producer
 from feedlabel.schemas import ORIGIN_HEADER, Result
 from feedlabel.settings import Settings
 from feedlabel.worker.intake import Batch
-from feedlabel.worker.outcomes import Outcome
+from feedlabel.worker.outcomes import Forward, Outcome
 
 
 class Committer:
@@ -49,8 +49,14 @@ class Committer:
 
     def _send(self, outcome: Outcome) -> object:
         message, origin = outcome.message, str(outcome.origin).encode()
-        if isinstance(message, Result):
-            topic, key = self.names.labels_topic, message.id.encode()
+        if isinstance(message, Forward):
+            topic, key, value = self.names.input_topic(message.kind), message.id.encode(), message.value
+        elif isinstance(message, Result):
+            topic, key, value = (
+                self.names.labels_topic,
+                message.id.encode(),
+                message.model_dump_json().encode(),
+            )
         else:
-            topic, key = self.names.dead_topic, origin
-        return self.producer.send(topic, message.model_dump_json().encode(), key, [(ORIGIN_HEADER, origin)])
+            topic, key, value = self.names.dead_topic, origin, message.model_dump_json().encode()
+        return self.producer.send(topic, value, key, [(ORIGIN_HEADER, origin)])

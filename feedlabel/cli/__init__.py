@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -27,6 +28,7 @@ app = _group(
     feed.run,
     feed.classify,
     feed.produce,
+    feed.delete,
     servers.worker,
     servers.stack,
     results.tail,
@@ -55,6 +57,23 @@ app.add_typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"feedlabel {version('feedlabel')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
@@ -70,5 +89,6 @@ def main() -> None:
     try:
         app(prog_name="feedlabel")
     except (FeedlabelError, OSError) as error:
-        note(f"Error: {error}", style="red")
+        path = getattr(error, "filename", None)
+        note(f"Error: {f'Cannot use {path}: {error.args[-1]}' if path else error}", style="red")
         sys.exit(1)

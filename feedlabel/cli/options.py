@@ -75,11 +75,31 @@ class Input(OptionGroup):
     title_column: Annotated[str | None, _option("Input", "The column with the title.", "NAME")] = None
     id_column: Annotated[str | None, _option("Input", "The column with the id.", "NAME")] = None
     encoding: Annotated[str | None, _option("Input", "If not Unicode or Windows-1252.", "NAME")] = None
+    plain: Annotated[
+        bool, typer.Option("--plain", help="An item on each line, with no header.", rich_help_panel="Input")
+    ] = False
+    table: Annotated[str | None, _option("Input", "The Excel sheet or SQLite table.", "NAME")] = None
+    dates: Annotated[
+        Literal["day-first", "month-first"] | None, _option("Input", "day-first or month-first.", "ORDER")
+    ] = None
+    include: Annotated[
+        list[str] | None, _option("Input", "In a folder or zip, only these paths.", "PATTERN")
+    ] = None
+    exclude: Annotated[
+        list[str] | None, _option("Input", "In a folder or zip, not these paths.", "PATTERN")
+    ] = None
+    titles: Annotated[
+        str | None, _option("Input", "first-line, or a sibling folder: '*_titles'.", "WHERE")
+    ] = None
 
     def options(self) -> "ReadOptions":
         from feedlabel.producer import ReadOptions
 
-        return ReadOptions(**asdict(self))
+        patterns: dict[str, Any] = {
+            "include": tuple(self.include or ()),
+            "exclude": tuple(self.exclude or ()),
+        }
+        return ReadOptions(**asdict(self) | patterns)
 
 
 @dataclass

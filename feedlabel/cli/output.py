@@ -5,6 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -14,7 +15,7 @@ from rich.text import Text
 from feedlabel.terminal import note, printable
 
 if TYPE_CHECKING:
-    from feedlabel.producer import BadRow, Row
+    from feedlabel.producer import BadRow, Entry, Row
     from feedlabel.schemas import Item, Result
 
 SOME_ROWS_FAILED = 3
@@ -23,8 +24,6 @@ _COLOURS = {"real": "green", "fake": "red", "satire": "yellow"}
 _WIDTHS = (24, 12, 5)
 # JSON escapes only the control codes below the space.
 _UPPER_CONTROLS = re.compile("[\x7f-\x9f]")
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def write_json_line(line: str) -> None:
@@ -43,13 +42,13 @@ class BadRows:
         self.count += 1
         note(str(row), style="red")
 
-    def good(self, rows: "Iterable[Row | BadRow]") -> "Iterator[Row]":
-        from feedlabel.producer import Row
+    def good(self, rows: "Iterable[Entry]") -> "Iterator[Row]":
+        from feedlabel.producer import BadRow, Row
 
         for row in rows:
             if isinstance(row, Row):
                 yield row
-            else:
+            elif isinstance(row, BadRow):
                 self.report(row)
 
     def exit_if_any(self) -> None:
@@ -65,16 +64,19 @@ class ResultWriter:
         self.table = None if wants_json(as_json) else Console()
         self.counts: Counter[str] = Counter()
         self.cached = 0
+        self._has_heading = False
 
     def write(self, result: "Result", item: "Item | None" = None) -> None:
         outcome = result.label or result.status
         if self.table:
             score = f"{max(result.scores.values()):.2f}" if result.scores else ""
             detail = (item.title or item.text)[:500] if item else result.reason or result.model or ""
-            self._row(result.id, outcome, score, detail, "text" if item else "model")
+            self._row(result.id, outcome, score, detail, "text" if item or self.counts else "model")
         else:
             write_json_line(result.model_dump_json())
-        self.counts[outcome] += 1
+
+    def count(self, result: "Result") -> None:
+        self.counts[result.label or result.status] += 1
         self.cached += result.cached
 
     def write_missing(self, item_id: str) -> None:
@@ -82,7 +84,6 @@ class ResultWriter:
             self._row(item_id, "missing", "", "", "model")
         else:
             write_json_line(json.dumps({"id": item_id, "status": "missing"}))
-        self.counts["missing"] += 1
 
     def summarise(self) -> None:
         mix = ", ".join(f"{count:,} {outcome}" for outcome, count in self.counts.most_common())
@@ -91,7 +92,8 @@ class ResultWriter:
         )
 
     def _row(self, item_id: str, outcome: str, score: str, detail: str, detail_heading: str) -> None:
-        if not self.counts:
+        if not self._has_heading:
+            self._has_heading = True
             self._line(("id", "label", "score", detail_heading), ("bold",) * 4)
         self._line((item_id, outcome, score, detail), ("dim", _COLOURS.get(outcome, ""), "", ""))
 
@@ -120,6 +122,9 @@ def wants_json(as_json: bool) -> bool:
     return as_json or not sys.stdout.isatty()
 
 
-def spreadsheet_safe(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, and shows one that starts with ' as text."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+def check_output(out: Path | None, sources: Sequence[str], flag: str) -> None:
+    """Before the work is done, and not after."""
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise typer.BadParameter(f"{out} is a folder, or is in one that does not exist", param_hint=flag)
+    if out and out.exists() and any(Path(source).exists() and out.samefile(source) for source in sources):
+        raise typer.BadParameter("that is one of the input files", param_hint=flag)

@@ -1,20 +1,15 @@
 """Commands that apply a recipe to unlabelled text: inspect, train summarize and train pretrain."""
 
 import json
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from feedlabel.cli.options import Input, Overrides, RecipeName
-from feedlabel.cli.output import BadRows, write_json_line
+from feedlabel.cli.output import BadRows, check_output, write_json_line
 from feedlabel.errors import ModelError
 from feedlabel.terminal import note, progress
-
-if TYPE_CHECKING:
-    from feedlabel.producer import Row
 
 Files = Annotated[list[str], typer.Argument(help="Files of items, or - for standard input.")]
 
@@ -53,11 +48,10 @@ def summarize(
 
     Example: feedlabel train summarize articles.jsonl --recipe abstractive --out summaries.jsonl
     """
-    from feedlabel.producer import read
+    from feedlabel.producer import in_chunks, read
 
     rows, bad = read(files, reading.options()), BadRows()
-    if any(Path(file).resolve() == out.resolve() for file in files):
-        raise typer.BadParameter("that is one of the input files", param_hint="--out")
+    check_output(out, files, "--out")
     from feedlabel.model.preprocessor import summarise
     from feedlabel.model.summarisers import load_summariser
     from feedlabel.model.text import document_of
@@ -70,7 +64,7 @@ def summarize(
             f"The recipe {recipe} has no summariser. Add one with --set summary.method=simsents."
         )
     with out.open("w", encoding="utf-8") as file, progress("Summarising") as advance:
-        for chunk in _chunks(bad.good(rows), 16):
+        for chunk in in_chunks(bad.good(rows), 16):
             summaries = summarise(summariser, [document_of(row.item, chosen) for row in chunk], DiskCache())
             for row, summary in zip(chunk, summaries, strict=True):
                 fields = row.item.model_dump(mode="json", exclude_none=True) | {"text": summary.body}
@@ -115,7 +109,3 @@ def pretrain(
     if team.leads:
         write_json_line(record.model_dump_json())
         note(f"Wrote {out}. Use it with --base {out}.")
-
-
-def _chunks(rows: "Iterator[Row]", size: int) -> "Iterator[list[Row]]":
-    return iter(lambda: list(islice(rows, size)), [])

@@ -9,6 +9,7 @@ import typer
 
 from feedlabel.cli.options import Json, Servers, Shadow
 from feedlabel.cli.output import ResultWriter
+from feedlabel.cli.signals import stop_when_stdout_closes
 
 
 def tail(
@@ -26,6 +27,7 @@ def tail(
     from feedlabel.client import Client
 
     writer = ResultWriter(as_json)
+    stop_when_stdout_closes()
     with (
         Client(servers.settings(shadow=shadow)) as client,
         closing(client.results(from_start=from_start)) as results,

@@ -1,9 +1,7 @@
 """Commands that run or prepare servers: stack, topics create and worker."""
 
 import logging
-import signal
 import threading
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +9,7 @@ from typing import Annotated
 import typer
 
 from feedlabel.cli.options import Config, Models, Servers, Shadow
+from feedlabel.cli.signals import on_stop_signal
 from feedlabel.errors import needs_extra
 from feedlabel.terminal import note, stderr, step
 
@@ -36,7 +35,7 @@ def stack(
     folder = folder or default_folder()
     stopping = threading.Event()
     with Stack(config.settings(prefix=prefix), folder, kafka_port, redis_port) as running:
-        _on_stop_signal(stopping.set)
+        on_stop_signal(stopping.set)
         print(f"FEEDLABEL_KAFKA={running.settings.kafka}")
         print(f"FEEDLABEL_REDIS={running.settings.redis.get_secret_value()}", flush=True)
         note(f"Ready, with data in {folder}. Ctrl-C stops both servers.")
@@ -68,6 +67,9 @@ def create(
 def worker(
     *,
     shadow: Shadow = None,
+    raw_topic: Annotated[
+        str | None, typer.Option(metavar="TOPIC", help="Also label the platform payloads on this topic.")
+    ] = None,
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="For metrics and probes; default 127.0.0.1:9464.")
     ] = None,
@@ -78,7 +80,7 @@ def worker(
 
     Ctrl-C or SIGTERM finishes the batch first. Example: feedlabel worker --tweet-model my-bundle
     """
-    settings = servers.settings(models, shadow=shadow, listen=listen)
+    settings = servers.settings(models, shadow=shadow, listen=listen, raw_topic=raw_topic)
     with needs_extra("model"):
         from rich.live import Live
 
@@ -92,7 +94,7 @@ def worker(
         from feedlabel.worker.endpoints import listening
 
         running = Worker(settings)
-    _on_stop_signal(running.stop)
+    on_stop_signal(running.stop)
     view = Live(LiveTable(running.metrics.registry), console=stderr, refresh_per_second=1)
     with (
         listening(settings, running.metrics.registry, {"/ready": running.is_ready, "/live": running.is_live}),
@@ -100,14 +102,3 @@ def worker(
     ):
         running.run()
     log.info("Stopped.")
-
-
-def _on_stop_signal(stop: Callable[[], None]) -> None:
-    """The first signal asks for an orderly stop, and the next is handled as before."""
-
-    def handle(number: int, _: object) -> None:
-        signal.signal(number, before[number])
-        # On a thread, because the interrupted code may hold the lock of the event that `stop` sets.
-        threading.Thread(target=stop).start()
-
-    before = {int(number): signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from feedlabel.cli.options import Config, Hardware, Json, LabelledInput, Overrides, RecipeName
-from feedlabel.cli.output import print_table, spreadsheet_safe, wants_json, write_json_line
+from feedlabel.cli.output import check_output, print_table, wants_json, write_json_line
+from feedlabel.cli.spreadsheet import spreadsheet_safe
 from feedlabel.terminal import note
 
 if TYPE_CHECKING:
@@ -135,12 +136,7 @@ def evaluate(
     from feedlabel import training
     from feedlabel.model import Classifier
 
-    if (
-        predictions
-        and predictions.exists()
-        and any(Path(each).resolve() == predictions.resolve() for each in data)
-    ):
-        raise typer.BadParameter("that is one of the input files", param_hint="--predictions")
+    check_output(predictions, data, "--predictions")
     scores, predicted = training.evaluate(
         Classifier.load(bundle, settings.device, settings.precision), examples
     )

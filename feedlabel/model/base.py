@@ -119,6 +119,10 @@ def loading(name: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().splitlines()[0]
+        if (Path(name) / "bundle.json").exists():
+            cause = "it is a bundle, and not a base model."
+        elif not Path(name).is_dir():
+            cause = f"it is not a folder, and the Hugging Face hub did not give it. Check the name. ({cause})"
         raise ModelError(f"Cannot load the model {name}: {cause}") from error
     finally:
         transformers.logging.set_tqdm_hook(hook)

@@ -12,6 +12,7 @@ from feedlabel.model.batch import Batch, within_budget
 from feedlabel.model.bundle import Bundle
 from feedlabel.model.cache import Cache, through_cache
 from feedlabel.model.device import Device
+from feedlabel.model.language import foreign_language
 from feedlabel.model.preprocessor import Encoded, summary_key
 from feedlabel.model.text import Document
 from feedlabel.schemas import KINDS, Item, Kind, Result
@@ -51,8 +52,11 @@ class Classifier:
     ) -> list[Result]:
         """One result for each item, in order. Each distinct text is scored once."""
         documents = [self.bundle.preprocessor.document(item) for item in items]
+        reasons = [self._unsupported_because(document) for document in documents]
+        space = f"scores:{self.bundle.digest[:32]}"
         keys = [
-            None if each.is_empty else f"scores:{self.bundle.digest[:32]}:{each.hash}" for each in documents
+            None if reason else f"{space}:{each.hash}"
+            for each, reason in zip(documents, reasons, strict=True)
         ]
         distinct = {key: document for key, document in zip(keys, documents, strict=True) if key}
         scored, fresh = through_cache(cache, distinct, lambda new: self.score(new, cache=cache), Scored)
@@ -62,12 +66,20 @@ class Classifier:
                 uses += [(item_id, summary_key(summariser, distinct[key])) for item_id, key in uses]
             cache.credit(uses)
         results = []
-        for item, key in zip(items, keys, strict=True):
+        for item, key, reason in zip(items, keys, reasons, strict=True):
             if key:
                 results.append(self._result(item, kind, scored[key], cached=key not in fresh))
                 fresh.discard(key)
             else:
-                results.append(self._unsupported(item, kind))
+                results.append(
+                    Result(
+                        id=item.id,
+                        kind=kind or item.kind,
+                        status="unsupported",
+                        reason=reason,
+                        model=self.model,
+                    )
+                )
         return results
 
     def check(self) -> None:
@@ -113,10 +125,13 @@ class Classifier:
             coverage=scored.coverage,
         )
 
-    def _unsupported(self, item: Item, kind: Kind | None) -> Result:
-        return Result(
-            id=item.id, kind=kind or item.kind, status="unsupported", reason="no text", model=self.model
-        )
+    def _unsupported_because(self, document: Document) -> str | None:
+        known = self.bundle.preprocessor.recipe.languages
+        if document.is_empty:
+            return "no text"
+        if known and (language := foreign_language(document, known)):
+            return f"the language seems to be {language}, and the model knows {', '.join(known)}"
+        return None
 
 
 def load_classifiers(settings: Settings, kinds: Sequence[Kind] = KINDS) -> dict[Kind, Classifier]:

@@ -1,5 +1,6 @@
 """A recipe: which base model, how text is reduced and laid out for it, which head, and how it is trained."""
 
+import difflib
 import itertools
 import tomllib
 from collections.abc import Mapping
@@ -61,6 +62,7 @@ class Recipe(Section):
     base: str = "distilbert/distilroberta-base"
     links: Literal["drop", "keep"] = "drop"
     handles: Literal["mask", "keep"] = "mask"
+    languages: list[str] | None = None  # None until `fit` has seen the data; empty for any
     fields: Literal["both", "title", "body"] = "both"
     layout: Literal["single-cls", "tb-cls", "multi-cls", "windows"] = "single-cls"
     max_tokens: int = Field(512, ge=8)
@@ -120,7 +122,16 @@ class Recipe(Section):
         try:
             return self.model_validate(merged)
         except ValidationError as error:
-            raise ModelError(describe(error)) from None
+            known = [
+                f"{k}.{option}" for k, v in self.model_dump().items() if isinstance(v, dict) for option in v
+            ]
+            unknown = [
+                ".".join(map(str, each["loc"]))
+                for each in error.errors()
+                if each["type"] == "extra_forbidden"
+            ]
+            close = unknown and difflib.get_close_matches(unknown[0], [*merged.keys() - unknown, *known], n=1)
+            raise ModelError(describe(error) + (f". Did you mean {close[0]}?" if close else "")) from None
 
     def replace(self, **changes: Any) -> Self:
         """`merge`, with the options of `[training]` named without their section. None changes nothing."""

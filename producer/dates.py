@@ -1,0 +1,47 @@
+"""Dates as files spell them. No label depends on one, so a date that cannot be read costs only itself."""
+
+import logging
+import re
+import warnings
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+
+from dateutil import parser
+
+log = logging.getLogger(__name__)
+
+_EITHER_ORDER = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-]\d\d(\d\d)?\b")
+_EXCEL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_reported: set[str] = set()
+
+
+def read_date(value: object, order: str | None, place: str) -> datetime | None:
+    """A time with no zone is taken as UTC."""
+    if value is None or not (written := str(value).strip()):
+        return None
+    either = _EITHER_ORDER.match(written)
+    if either and not order and len(parts := {int(either[1]), int(either[2])}) == 2 and max(parts) <= 12:
+        problem = "could be day-first or month-first. Say which with --dates"
+    else:
+        with suppress(ValueError, ArithmeticError, OSError):
+            moment = _parse(written, day_first=bool(either) and order == "day-first")
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
+        problem = "cannot be read"
+    if problem not in _reported:
+        _reported.add(problem)
+        log.warning("%s: the date %s. Items with such dates go on without them.", place, problem)
+    return None
+
+
+def _parse(written: str, day_first: bool) -> datetime:
+    with suppress(ValueError):
+        return datetime.fromisoformat(written)
+    if re.fullmatch(r"\d{5}(\.\d+)?", written):
+        return _EXCEL_EPOCH + timedelta(days=float(written))
+    if re.fullmatch(r"\d{9,13}(\.\d+)?", written):
+        return datetime.fromtimestamp(float(written) / (1000 if float(written) > 1e11 else 1), UTC)
+    with warnings.catch_warnings(action="ignore"):  # of zone names that it does not know
+        moment = parser.parse(written[:100], dayfirst=day_first, default=datetime(1, 1, 1, tzinfo=None))  # noqa: DTZ001
+    if moment.year == date.min.year:
+        raise ValueError("no year")
+    return moment
