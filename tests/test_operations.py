@@ -37,6 +37,7 @@ from feedlabel.topics import create_topics
 from feedlabel.training import Example, fit
 from feedlabel.worker import Worker
 from feedlabel.worker.endpoints import listening
+from feedlabel.worker.priority import RightOfWay
 
 
 def get(url):
@@ -227,3 +228,14 @@ def test_the_doctor_passes_a_good_set_up_and_says_how_to_fix_a_bad_one(settings)
     assert (done.returncode, list(failed)) == (1, ["topics", "redis", "tweet model"])
     assert "topics create" in failed["topics"]
     assert "FEEDLABEL_REDIS" in failed["redis"]
+
+
+def test_an_articles_model_pauses_for_tweets_but_is_never_stopped(classifier):
+    way, item = RightOfWay(), Item(id="1", text="rain and snow")
+    with way.taken():
+        classifier.classify([item])
+        started = time.monotonic()
+        with way.yielded_by(classifier.models):
+            [result] = classifier.classify([item])
+    assert result.label == "weather"
+    assert time.monotonic() - started >= 0.75

@@ -8,11 +8,12 @@ from feedlabel.model import Classifier
 from feedlabel.model.cache import Cache
 from feedlabel.schemas import DeadLetter, Item, Kind, Origin, Result
 from feedlabel.worker.outcomes import Outcome, dead_letter
+from feedlabel.worker.priority import RightOfWay
 
 
 class Labeller:
-    def __init__(self, kind: Kind, classifier: Classifier, cache: Cache) -> None:
-        self.kind, self.classifier, self.cache = kind, classifier, cache
+    def __init__(self, kind: Kind, classifier: Classifier, cache: Cache, way: RightOfWay) -> None:
+        self.kind, self.classifier, self.cache, self.way = kind, classifier, cache, way
         self.batch_tokens = classifier.device.batch_tokens
         self.record_tokens = classifier.bundle.preprocessor.recipe.most_tokens
         # Kept until a commit succeeds. A batch that was too slow to commit is then quick the second time.
@@ -33,7 +34,10 @@ class Labeller:
                     items[origin] = Item.from_bytes(record.value)
             except InputError as error:
                 self._uncommitted[origin] = dead_letter(record, str(error))
-        for origin, answer in zip(items, self._classify(list(items.values())), strict=True):
+        contending = self.classifier.models if self.classifier.device.where.type == "cpu" else []
+        with self.way.taken() if self.kind == "tweet" else self.way.yielded_by(contending):
+            answers = self._classify(list(items.values()))
+        for origin, answer in zip(items, answers, strict=True):
             self._uncommitted[origin] = (
                 answer if isinstance(answer, Result) else dead_letter(by_origin[origin], answer)
             )

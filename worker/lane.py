@@ -1,8 +1,6 @@
 """One topic's loop: take a batch, process it, commit it."""
 
 import logging
-import os
-import sys
 import threading
 import time
 import uuid
@@ -43,10 +41,9 @@ class Lane:
         processor: Processor,
         settings: Settings,
         metrics: Metrics,
-        patient: bool = False,
     ) -> None:
         self.name, self.topic, self.processor, self.settings = name, topic, processor, settings
-        self.metrics, self.patient = metrics.lane(name), patient
+        self.metrics = metrics.lane(name)
         self.group = settings.names.worker_group(name)
         # Unique, so that workers with the same settings never fence each other. The group fences stale ones.
         self.transactional_id = f"{self.group}.{uuid.uuid4().hex}"
@@ -60,8 +57,6 @@ class Lane:
         return time.monotonic() - self._progressed_at > self.settings.stall_seconds
 
     def run(self, stopping: threading.Event) -> None:
-        if self.patient and sys.platform == "linux":
-            os.nice(10)  # on Linux, for this thread and those that torch starts from it
         self.processor.warm_up()
         self._progressed_at = time.monotonic()
         keep_trying(lambda: self._serve(stopping), self.settings, stopping, self._failed)

@@ -15,6 +15,7 @@ from feedlabel.worker.labeller import Labeller
 from feedlabel.worker.lane import Lane
 from feedlabel.worker.metrics import Metrics
 from feedlabel.worker.mirror import Mirror
+from feedlabel.worker.priority import RightOfWay
 from feedlabel.worker.unpacker import Unpacker
 
 log = logging.getLogger(__name__)
@@ -28,15 +29,11 @@ class Worker:
         self.stopping = threading.Event()
         self._failure: BaseException | None = None
         missing_topics(settings, [])  # an unreachable broker is reported before the models load
-        cache, self.lanes = RedisCache(settings), []
+        self.lanes: list[Lane] = []
+        cache, way = RedisCache(settings), RightOfWay()
         for kind, classifier in (classifiers or load_classifiers(settings)).items():
-            name, topic, labeller = (
-                f"{kind}s",
-                settings.names.input_topic(kind),
-                Labeller(kind, classifier, cache),
-            )
-            # Tweets come first when both want the CPU, so that slow articles do not hold them up.
-            self.lanes.append(Lane(name, topic, labeller, settings, self.metrics, patient=kind == "article"))
+            name, labeller = f"{kind}s", Labeller(kind, classifier, cache, way)
+            self.lanes.append(Lane(name, settings.names.input_topic(kind), labeller, settings, self.metrics))
             self.metrics.model.labels(name, classifier.model).set(1)
             log.info("Labelling %s with %s on %s.", name, classifier.model, classifier.device)
         if settings.raw_topic and not settings.shadow:  # a shadow sees the posts that the live workers unpack

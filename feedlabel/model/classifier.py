@@ -47,6 +47,12 @@ class Classifier:
         chosen = Device.choose(device, precision)
         return cls(Bundle.load(model, chosen.where), chosen)
 
+    @property
+    def models(self) -> list[torch.nn.Module]:
+        """The network, and the summariser's if it has one."""
+        summarising = getattr(self.bundle.preprocessor.summariser, "model", None)
+        return [self.bundle.network, *([summarising] if summarising else [])]
+
     def classify(
         self, items: Sequence[Item], kind: Kind | None = None, cache: Cache | None = None
     ) -> list[Result]:

@@ -23,7 +23,7 @@ _BATCH_TOKENS = 4096
 
 class Extractive:
     def __init__(self, model: Any, sentence_route: Preprocessor, ratio: float, cache_name: str) -> None:
-        self.device, self.encoder = model.device, encoder_for(model)
+        self.model, self.encoder = model, encoder_for(model)
         self.sentence_route, self.ratio = sentence_route, ratio
         self.cache_name: str | None = cache_name
 
@@ -48,7 +48,7 @@ class Extractive:
         ]
         means = {}
         for group in within_budget(whole, _BATCH_TOKENS):
-            batch = Batch.pack([whole[index] for index in group], self.device)
+            batch = Batch.pack([whole[index] for index in group], self.model.device)
             parts = self.encoder(batch).cpu().double().split(batch.cls_counts.tolist())
             for owner, part in zip(batch.owners.tolist(), parts, strict=True):
                 means[group[owner]] = part.mean(0).numpy()
