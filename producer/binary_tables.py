@@ -41,7 +41,7 @@ def read_excel(name: str, file: IO[bytes], options: ReadOptions, labelled: bool)
         if not sheets:
             raise no_header(widest, options)
         header, rows = sheets[_choose(list(sheets), options.table, "sheet")]
-        yield from read_table(header, rows, options, labelled)
+        yield from read_table(header, rows, options, labelled, ragged=True)
     except InputError:
         raise
     except Exception as error:  # openpyxl lets whatever its XML parser raises through
@@ -60,7 +60,16 @@ def read_parquet(
         size = sum(table.metadata.row_group(n).total_byte_size for n in range(table.num_row_groups))
         check_expansion(size, file.seek(0, 2))
         find_columns(tuple(table.schema_arrow.names), options, labelled)
-        records = (record for batch in table.iter_batches(256) for record in batch.to_pylist())
+        # Python's datetime cannot hold nanoseconds.
+        fields = [
+            each.with_type(pyarrow.string()) if pyarrow.types.is_timestamp(each.type) else each
+            for each in table.schema_arrow
+        ]
+        records = (
+            record
+            for batch in table.iter_batches(256)
+            for record in batch.cast(pyarrow.schema(fields)).to_pylist()
+        )
         for number, record in enumerate(records, start=1):
             present = {
                 key: "" if value is None or value != value else value for key, value in record.items()
@@ -100,7 +109,11 @@ def _choose(names: Sequence[str], wanted: str | None, noun: str) -> str:
 
 
 def _cell(cell: Any) -> object:
-    value = cell.value
+    from openpyxl.utils.escape import unescape
+
+    value = None if cell.data_type == "e" else cell.value  # such as #N/A
+    if isinstance(value, str):
+        return unescape(value)  # Excel writes a carriage return as _x000D_
     if type(value) is int and _PADDED_FORMAT.fullmatch(cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))  # shown with leading zeros
     if type(value) is int and abs(value) >= 10**15:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,7 +14,7 @@ from feedlabel.schemas import MAX_RECORD_BYTES, Item
 
 # A field's own name wins. Two of its other names in one file are ambiguous.
 _OTHER_NAMES = {
-    "text": {"tweet", "body", "content", "fulltext", "tweettext"},
+    "text": {"tweet", "body", "content", "fulltext", "tweettext", "contenttext"},
     "title": {"headline"},
     "id": {"publicid", "tweetid", "idstr"},
     "label": {"ourrating", "rating", "class"},
@@ -41,7 +42,11 @@ def find_columns(names: tuple[str, ...], options: ReadOptions, labelled: bool) -
             columns[field] = found[0]
         elif chosen and field in ("text", "id", "label"):
             raise InputError(f"no column '{chosen}'; found {listed}")
-    if "text" not in columns and "title" not in columns:
+    if columns.get("text") == columns.get("title"):
+        columns.pop("title", None)
+    # Beside a title, an unknown column may well be the body, and must not be passed over in silence.
+    unknown = {name for name in names if name.strip()} - set(columns.values())
+    if "text" not in columns and ("title" not in columns or unknown):
         raise InputError(f"no text column; found {listed}. {_flag('text')}")
     if labelled and "label" not in columns:
         raise InputError(f"no label column; found {listed}. {_flag('label')}")
@@ -50,8 +55,12 @@ def find_columns(names: tuple[str, ...], options: ReadOptions, labelled: bool) -
 
 def is_header(cells: Sequence[str], options: ReadOptions) -> bool:
     """Whether a table's row names a column of text."""
-    named = {_fold(name) for name in (options.text_column, options.title_column) if name}
-    return bool(_matching(cells, {"text", "title", *_OTHER_NAMES["text"], *_OTHER_NAMES["title"], *named}))
+    if _matching(cells, {"text", *_OTHER_NAMES["text"], _fold(options.text_column or "text")}):
+        return True
+    try:
+        return bool(find_columns(tuple(cells), options, False))  # titles alone
+    except InputError:
+        return False
 
 
 def to_row(place: str, record: Mapping[str, Any], options: ReadOptions, labelled: bool) -> Row | BadRow:
@@ -73,6 +82,7 @@ def to_item(place: str, given: Mapping[str, Any], options: ReadOptions) -> Item:
         for name in ("source", "url", "lang")
         if isinstance(value := given.get(name), str) and value
     }
+    given = {name: value if value == value else None for name, value in given.items()}  # NaN, from pandas
     title, text = given.get("title") or None, given.get("text", "")
     fields["title"], fields["text"] = _words(title), _words("" if text is None and title else text)
     fields["id"] = _id(given.get("id")) or _stable_id(fields)
@@ -91,7 +101,7 @@ def name_of(value: object) -> str | None:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return None if value is None else " ".join(str(value).split()) or None
+    return None if value is None else " ".join(unicodedata.normalize("NFKC", str(value)).split()) or None
 
 
 def _words(value: Any) -> Any:

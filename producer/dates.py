@@ -2,7 +2,6 @@
 
 import logging
 import re
-import warnings
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
@@ -12,6 +11,7 @@ log = logging.getLogger(__name__)
 
 _EITHER_ORDER = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-]\d\d(\d\d)?\b")
 _EXCEL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _reported: set[str] = set()
 
 
@@ -38,10 +38,16 @@ def _parse(written: str, day_first: bool) -> datetime:
         return datetime.fromisoformat(written)
     if re.fullmatch(r"\d{5}(\.\d+)?", written):
         return _EXCEL_EPOCH + timedelta(days=float(written))
-    if re.fullmatch(r"\d{9,13}(\.\d+)?", written):
+    if re.fullmatch(r"(\d{9,10}|\d{13})(\.\d+)?", written):
         return datetime.fromtimestamp(float(written) / (1000 if float(written) > 1e11 else 1), UTC)
-    with warnings.catch_warnings(action="ignore"):  # of zone names that it does not know
-        moment = parser.parse(written[:100], dayfirst=day_first, default=datetime(1, 1, 1, tzinfo=None))  # noqa: DTZ001
+    moment = parser.parse(written[:100], dayfirst=day_first, default=datetime(1, 1, 1), tzinfos=_zone)  # noqa: DTZ001
     if moment.year == date.min.year:
         raise ValueError("no year")
     return moment
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    """Seconds east of UTC. dateutil would take a zone that it does not know for none."""
+    if offset is None and name and name not in _ZONE_HOURS:
+        raise ValueError("unknown zone")
+    return _ZONE_HOURS[name] * 3600 if offset is None and name else offset

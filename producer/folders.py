@@ -37,7 +37,9 @@ def read_documents(
     if sibling and "*" not in sibling:
         raise InputError("--titles takes first-line, or a pattern for a sibling folder, such as '*_titles'")
     texts = [path for path in paths if path.suffix.lower() == ".txt"]
-    yield from [PassedOver("files that are not .txt")] * (len(paths) - len(texts))
+    yield from [PassedOver("files that are not .txt; to read those, --exclude '*.txt'")] * (
+        len(paths) - len(texts)
+    )
     texts = [path for path in texts if not (sibling and fnmatchcase(path.parent.name, sibling))]
     shared = len(os.path.commonprefix([path.parent.parts for path in texts]))  # noqa: RUF071
     for path in texts:
@@ -69,7 +71,7 @@ def _text(open_member: Opener, path: PurePosixPath, options: ReadOptions) -> str
     try:
         return content.decode(encoding).removeprefix("\ufeff").strip()
     except UnicodeDecodeError:
-        raise InputError(wrong_encoding(encoding)) from None
+        raise InputError(f"in {path}, {wrong_encoding(encoding)}") from None
 
 
 def _with_title(text: str) -> dict[str, str]:

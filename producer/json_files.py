@@ -13,7 +13,7 @@ from feedlabel.schemas import parse_json
 
 Value = tuple[str, Any]  # with its place
 
-_BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*(window\.YTD\.[\w.]+ *=)?[\s,\[\]]*")  # a Twitter archive's prefix
 
 
 def json_lines(name: str, lines: Iterator[Line]) -> Iterator[Value | BadRow]:

@@ -43,6 +43,7 @@ def _unpack_object(
     lists = [
         value for value in record.values() if isinstance(value, list) and value and isinstance(value[0], dict)
     ]
+    lists = [each for each in lists if is_header(list(each[0]), options)]
     if len(lists) == 1 and not is_header(list(record), options):  # an export such as {"articles": [...]}
         for each in lists[0]:
             yield (

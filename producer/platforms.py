@@ -80,6 +80,8 @@ def mastodon(payload: Payload) -> list[Post] | None:
 
 
 def twitter_v1(payload: Payload) -> list[Post] | None:
+    if len(payload) == 1 and isinstance(payload.get("tweet"), dict):  # an account's archive
+        payload = payload["tweet"]
     if len(payload) == 1 and "delete" in payload:
         return [Post(status["id_str"]) for status in [payload["delete"].get("status")] if status]
     if payload and set(payload) <= _TWITTER_NOTICES:

@@ -26,13 +26,16 @@ Found = Iterator[Entry | PassedOver]
 _ZIP, _PARQUET, _SQLITE = b"PK\x03\x04", b"PAR1\x15", b"SQLite format 3\0"
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "it is an old or encrypted Office file. Save it as .xlsx or CSV.",
+    b"{\\rtf": "it is rich text. Save it as plain text.",
     b"%PDF-": "it is a PDF, which is not supported",
     b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Unpack it, or pipe it in.",
     b"\xfd7zXZ": "it is compressed with xz. Unpack it, or pipe it in.",
     b"BZh91AY": "it is compressed with bzip2. Unpack it, or pipe it in.",
 }
 _XML = re.compile(r"<(\?xml|rss|feed|rdf:RDF|!--|!DOCTYPE|html)", re.IGNORECASE)
-_JSON_WHOLE = re.compile(r"\[\s*(\{|\]\s*$|$)|\{[ \t]*[\r\n]|\{\s*\"[^\r\n]*[\[{,][ \t]*[\r\n]+[ \t]+\S")
+_JSON_WHOLE = re.compile(
+    r"window\.YTD\.|\[\s*(\{|\]\s*$|$)|\{[ \t]*[\r\n]|\{\s*\"[^\r\n]*[\[{,][ \t]*[\r\n]+[ \t]+\S"
+)
 _JSON_LINE = re.compile(r'\{\s*["}]')
 _EVENTS = re.compile(r"(:\)|:thump|event: ?[a-z_.]+)[\r\n]")
 
@@ -91,7 +94,15 @@ def _read_source(source: str | Path, options: ReadOptions, labelled: bool) -> It
                 passed[found.what] += 1
             else:
                 yield found
-    except (InputError, OSError, EOFError, zlib.error, zipfile.BadZipFile, UnicodeError) as error:
+    except (
+        InputError,
+        OSError,
+        EOFError,
+        zlib.error,
+        zipfile.BadZipFile,
+        NotImplementedError,
+        UnicodeError,
+    ) as error:
         raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
     for what, count in passed.items():
         note(f"{name}: passed over {count:,} {what}.")
@@ -131,7 +142,9 @@ def _read_stream(
 
 def _read_zip(name: str, file: IO[bytes], options: ReadOptions, labelled: bool, nested: bool) -> Found:
     with zipfile.ZipFile(file) as archive:
-        members = {PurePosixPath(each.filename): each for each in archive.infolist() if not each.is_dir()}
+        members = {
+            PurePosixPath(each.filename): each for each in archive.infolist() if each.filename[-1:] not in "/"
+        }
         streams.check_expansion(sum(each.file_size for each in members.values()), file.seek(0, io.SEEK_END))
         if any(each.flag_bits & 1 or each.compress_type not in (0, 8) for each in members.values()):
             raise InputError("it is encrypted, or compressed in an unusual way. Unpack it first.")
@@ -171,6 +184,8 @@ def _read_text(name: str, stream: io.BufferedReader, options: ReadOptions, label
     head, suffixes = sample.decode(encoding, "ignore").lstrip("\ufeff \t\r\n"), Path(name.lower()).suffixes
     text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
     lines, by_line = streams.read_lines(text), bool({".jsonl", ".ndjson"} & set(suffixes))
+    if not (options.encoding or encoding.lower().startswith("utf") or _XML.match(head)):
+        note(f"{name} is not all UTF-8, so it is read as {encoding}. If that is wrong, give --encoding.")
     if options.plain:
         yield from delimited.read_plain(name, lines, options, labelled)
         return
@@ -185,7 +200,7 @@ def _read_text(name: str, stream: io.BufferedReader, options: ReadOptions, label
         values = json_files.json_lines(name, lines)
     elif _EVENTS.match(head):
         values = json_files.event_stream(name, lines)
-    elif "\0" in head[:1000]:
+    elif head[:1000].count("\0") > 3:
         raise InputError("it is not text, or in any format that feedlabel reads")
     else:
         yield from delimited.read_delimited(

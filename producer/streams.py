@@ -19,7 +19,7 @@ MAX_EXPANSION = 200  # of compressed data, past its first MAX_DOCUMENT_BYTES
 SAMPLE_BYTES = 200_000
 
 # Among all that it knows, chardet takes a short Western file for Greek or Baltic.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
 UNDECODED = re.compile("[\udc80-\udcff]")
 
 

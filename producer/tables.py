@@ -15,20 +15,27 @@ def read_table(
     rows: Iterable[tuple[str, Sequence[object]] | BadRow],
     options: ReadOptions,
     labelled: bool,
+    ragged: bool = False,
 ) -> Iterator[Row | BadRow]:
-    """Empty rows, and the header again where files were joined, are passed over."""
+    """Empty rows, and the header again where files were joined, are passed over.
+
+    A row that ends before its text is cut off, unless the format is `ragged` and leaves out empty cells.
+    """
     found = find_columns(tuple(header), options, labelled)
     if options.title_column and "title" not in found:
         raise InputError(f"no column '{options.title_column}'; found {', '.join(header)}")
     names = [name if name and header.index(name) == n else f"column {n + 1}" for n, name in enumerate(header)]
+    fewest = 0 if ragged else 1 + header.index(found.get("text") or found["title"])
     for row in rows:
         if isinstance(row, BadRow):
             yield row
             continue
         place, cells = row
-        if any(map(_is_filled, cells[len(header) :])):
-            yield BadRow(place, f"{len(cells)} values under {len(header)} columns. Is a quote missing?")
-        elif any(map(_is_filled, cells)) and list(cells) != list(header):
+        if not any(map(_is_filled, cells)) or list(cells) == list(header):
+            continue
+        if len(cells) < fewest or any(map(_is_filled, cells[len(header) :])):
+            yield BadRow(place, f"the header has {len(header)} columns, and this row {len(cells)}")
+        else:
             yield to_row(place, dict(zip(names, chain(cells, repeat("")), strict=False)), options, labelled)
 
 

@@ -189,6 +189,7 @@ def test_the_published_sets_load_as_their_authors_released_them(published, optio
         ),
         ("02.01.2027", "day-first"),
         ("1/2/27", "month-first"),
+        ("2027-01-01 16:00 PST", None),
     ],
 )
 def test_dates_are_read_in_any_common_spelling(rows, written, order):
@@ -265,3 +266,27 @@ def test_classify_writes_csv_in_which_posts_are_only_text_and_keeps_columns(tmp_
         ("02", "sport", "theirs", "-2", "[1]"),
     ]
     assert float(written[0]["score_weather"]) > 0.5
+
+
+def test_a_note_that_begins_like_a_header_is_passed_over(rows):
+    assert fields(rows("Title,My export\nDate,2027-01-02\n\nid,text\n1,hello\n")) == [("1", "hello", None)]
+
+
+def test_quotes_in_a_tsv_file_swallow_no_rows(rows):
+    found = rows('id\ttext\n1\t"open\n2\tplain\n3\tsize 5"\n', "a.tsv")
+    assert [row.item.text for row in found] == ['"open', "plain", 'size 5"']
+
+
+def test_an_export_with_a_title_and_a_twitter_archive_give_their_posts(rows):
+    export = '{"title": "Mine", "posts": [{"id": 1, "text": "a", "title": NaN}]}'
+    archive = 'window.YTD.tweets.part0 = [\n {"tweet": {"id_str": "1", "full_text": "a"}}\n]'
+    for [row] in (rows(export, "a.json"), rows(archive, "tweets.js")):
+        assert (row.item.id, row.item.text, row.item.title) == ("1", "a", None)
+
+
+def test_nanoseconds_in_parquet_cost_no_row(rows):
+    table = pyarrow.table(
+        {"text": ["a"], "date": pyarrow.array([1798848000_000000789], pyarrow.timestamp("ns"))}
+    )
+    parquet.write_table(table, file := io.BytesIO())
+    assert rows(file.getvalue(), "a.parquet")[0].item.created_at == datetime(2027, 1, 2, tzinfo=UTC)

@@ -50,7 +50,7 @@ def http_server(answer):
 
 
 @contextmanager
-def jetstream(events, per_connection, queries):
+def jetstream(events, per_connection, queries, port=0):
     """Replays from the cursor, inclusive, and hangs up after so many events."""
 
     def cursor_of(event):
@@ -62,7 +62,7 @@ def jetstream(events, per_connection, queries):
         for event in [each for each in events if cursor_of(each) >= first][:per_connection]:
             socket.send(json.dumps(event))
 
-    with serve(handler, "127.0.0.1", 0) as server:
+    with serve(handler, "127.0.0.1", port) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
 
@@ -91,7 +91,7 @@ def take(settings, url, state, count, every=1):
 def test_jetstream_reconnects_and_resumes_with_no_gap_or_repeat(
     settings, tmp_path, version, path, filter_name
 ):
-    events, queries = [bluesky(str(n), "rain", version, cursor=100 + n) for n in range(10)], []
+    events, queries = [bluesky(str(n), "rain", version, cursor=(1 + n) * 4_000_000) for n in range(10)], []
     with jetstream(events, 3, queries) as url:
         taken = take(settings, url + path, tmp_path, 4)
         taken += take(settings, url + path, tmp_path, 10 - len(taken))
@@ -105,8 +105,10 @@ def test_jetstream_replaying_the_real_sample_gives_its_posts_and_deletion(settin
     events = [
         json.loads(line) for line in (SHARED / "feeds/bluesky/expected_v1.jsonl").read_text().splitlines()
     ]
-    with jetstream(events, len(events), []) as url:
-        taken = take(settings, f"{url}/subscribe", tmp_path, 18)
+    with jetstream(events[:51], 51, []) as url:  # its times step backwards, past this break too
+        taken = take(settings, f"{url}/subscribe", tmp_path, 5)
+    with jetstream(events, len(events), [], port=urlsplit(url).port) as url:
+        taken += take(settings, f"{url}/subscribe", tmp_path, 18 - len(taken))
     assert (len(set(taken)), sum(name.startswith("-") for name in taken)) == (18, 1)
 
 

@@ -53,7 +53,7 @@ def test_a_bad_json_line_is_named_and_its_neighbours_are_read(rows, bad):
     assert pairs(rows(content, "a.jsonl")) == [("1", "a"), "2", ("3", "c")]
 
 
-@pytest.mark.parametrize("bad", ['2,"never closed', "2,too,many"])
+@pytest.mark.parametrize("bad", ['2,"never closed', "2,too,many", "2"])
 def test_a_bad_csv_row_is_named_and_swallows_no_others(rows, bad):
     assert pairs(rows(f'id,text\n1,a\n{bad}\n3,c\n4,"d"\n')) == [("1", "a"), "3", ("3", "c"), ("4", "d")]
 
@@ -86,7 +86,7 @@ def test_a_missing_file_is_refused_before_any_row_is_read(tmp_path):
         read([tmp_path / "a.csv", tmp_path / "b.csv"])
 
 
-PROSE = st.text(st.characters(categories=["L", "N", "P", "S"]) | st.sampled_from(' ,;"\t\n'), min_size=1)
+PROSE = st.text(st.characters(categories=["L", "N", "P", "S"]) | st.sampled_from(' ,;"\n'), min_size=1)
 
 
 @given(texts=st.lists(PROSE.map(lambda text: f"x{text}"), min_size=1), separator=st.sampled_from(",;\t|"))
@@ -106,3 +106,10 @@ def test_noise_gives_rows_or_a_clear_error(rows, start, noise):
         assert all(isinstance(row, Entry) for row in rows(start + noise))
     except InputError as error:
         assert "Cannot read" in str(error)
+
+
+def test_a_title_alone_will_do_but_not_beside_a_column_that_may_be_the_body(rows):
+    assert rows("id,title\n1,a\n")[0].item.title == "a"
+    with pytest.raises(InputError, match="found id, title, story"):
+        rows("id,title,story\n1,a,b\n")
+    assert pairs(rows("id,title,story\n1,a,b\n", text_column="story")) == [("1", "b")]

@@ -1,6 +1,7 @@
 """One topic's loop: take a batch, process it, commit it."""
 
 import logging
+import math
 import threading
 import time
 import uuid
@@ -35,12 +36,7 @@ class Processor(Protocol):
 
 class Lane:
     def __init__(
-        self,
-        name: str,
-        topic: str,
-        processor: Processor,
-        settings: Settings,
-        metrics: Metrics,
+        self, name: str, topic: str, processor: Processor, settings: Settings, metrics: Metrics
     ) -> None:
         self.name, self.topic, self.processor, self.settings = name, topic, processor, settings
         self.metrics = metrics.lane(name)
@@ -49,7 +45,7 @@ class Lane:
         self.transactional_id = f"{self.group}.{uuid.uuid4().hex}"
         self.budget = processor.batch_tokens
         self.ready = threading.Event()
-        self._progressed_at = time.monotonic()
+        self._progressed_at = math.inf  # there is no work while the worker waits for its topics
 
     @property
     def is_stalled(self) -> bool:
@@ -57,8 +53,8 @@ class Lane:
         return time.monotonic() - self._progressed_at > self.settings.stall_seconds
 
     def run(self, stopping: threading.Event) -> None:
-        self.processor.warm_up()
         self._progressed_at = time.monotonic()
+        self.processor.warm_up()
         keep_trying(lambda: self._serve(stopping), self.settings, stopping, self._failed)
 
     def _serve(self, stopping: threading.Event) -> None:

@@ -31,7 +31,7 @@ class Unpacker:
                     kinds = [entry.kind] if entry.kind else KINDS
                     outcomes += (Outcome(origin, Forward(kind, entry.id, None)) for kind in kinds)
                 elif isinstance(entry, BadRow):
-                    faults.append(entry.cause)
+                    faults.append(entry.cause.partition(" Name it with --")[0])  # a worker has no such flags
             if faults:
                 outcomes.append(Outcome(origin, dead_letter(record, faults[0])))
         return outcomes

@@ -1,5 +1,6 @@
 """The `feedlabel` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import logging
 import signal
 import sys
@@ -80,6 +81,8 @@ class _Notes(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a post may hold what the terminal's encoding cannot
     logging.getLogger("feedlabel").addHandler(_Notes())
     # kafka-python logs every retry, and what matters of it reaches the user as an error of ours.
     logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)

@@ -53,7 +53,10 @@ class BadRows:
 
     def exit_if_any(self) -> None:
         if self.count:
-            note(f"{self.count:,} bad {'row was' if self.count == 1 else 'rows were'} left out.", style="red")
+            note(
+                f"Bad rows or sources left out: {self.count:,}.",
+                style="red",
+            )
             raise typer.Exit(SOME_ROWS_FAILED)
 
 
