@@ -10,7 +10,7 @@ x-feedlabel: &feedlabel
 
 services:
   kafka:
-    image: apache/kafka:4.1.0
+    image: apache/kafka:4.4.0
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
     restart: unless-stopped

@@ -46,7 +46,9 @@ class Client:
                 )
                 found.update(zip(chunk, map(_parse, values), strict=True))
         except RedisError as error:
-            raise ServerError(f"Cannot read Redis at {redis_address(self.settings)}: {error}") from None
+            raise ServerError(
+                f"Cannot read Redis at {redis_address(self.settings)} ({error}). Check its URL, TLS and password."
+            ) from None
         return found
 
     def wait(self, item_id: str, timeout: float = 30) -> Result:

@@ -63,6 +63,8 @@ def replay(
                 yield letter, "already replayed"
             elif not letter.whole and letter.origin not in originals:
                 yield letter, "no longer on its topic"
+            elif key is None and value is None:
+                yield letter, "nothing new in it"
             elif key is not None and latest.get((letter.topic, key), -1) > letter.offset:
                 yield letter, "edited or deleted since"
             else:

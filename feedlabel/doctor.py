@@ -28,8 +28,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield _check("transactions", _transactions, settings)
     yield _check("redis", _redis, settings)
     yield (device := _check("device", _device, settings))
-    for kind in KINDS if device.ok else ():
-        yield _check(f"{kind} model", partial(_model, kind), settings)
+    for kind in KINDS:
+        usable = settings if device.ok else settings.model_copy(update={"device": "cpu"})
+        yield _check(f"{kind} model", partial(_model, kind), usable)
 
 
 def _check(name: str, check: Callable[[Settings], str], settings: Settings) -> Finding:
@@ -89,7 +90,7 @@ def _redis(settings: Settings) -> str:
             )
     except RedisError as error:
         raise ServerError(
-            f"{where}: {error} Check FEEDLABEL_REDIS and any password or TLS settings. "
+            f"{where}: {str(error).rstrip('.')}. Check FEEDLABEL_REDIS and any password or TLS settings. "
             "It must be version 6.2 or newer, with scripts allowed and memory to spare."
         ) from None
     if facts.get("cluster_enabled"):

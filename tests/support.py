@@ -4,10 +4,12 @@ import json
 import multiprocessing
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import confluent_kafka
@@ -185,3 +187,12 @@ def worker_with(settings, bundle, forward):
     run = classifier._forward
     classifier._forward = lambda encoded: forward(encoded, run)
     return Worker(settings, {"tweet": classifier})
+
+
+@contextmanager
+def frozen(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)

@@ -3,7 +3,6 @@
 If the first half of a test fails after an upgrade, the library has changed, and its guard may be needless.
 """
 
-import signal
 import threading
 import time
 import uuid
@@ -12,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 from kafka import JsonSerializer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
 from kafka.structs import MemberState
-from support import committed, eventually, send_raw
+from support import committed, eventually, frozen, send_raw
 
 from feedlabel.connections import CheckedProducer, open_consumer, open_producer
 from feedlabel.schemas import Origin, Result
@@ -56,15 +55,12 @@ def test_after_a_send_expires_flush_and_commit_still_succeed(settings, stack):
     topic = settings.names.labels_topic
     with in_transaction(settings, request_timeout_ms=300, delivery_timeout_ms=600) as producer:
         producer.send(topic, b"first", partition=0).get(10)
-        stack.kafka.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(stack.kafka):
             time.sleep(0.1)
             sends = [producer.send(topic, b"second", partition=0)]
             time.sleep(0.45)
             sends.append(producer.send(topic, b"third", partition=0))
             producer.flush(10)
-        finally:
-            stack.kafka.process.send_signal(signal.SIGCONT)
         assert sends[-1].failed()
         with pytest.raises(errors.KafkaTimeoutError):
             CheckedProducer.confirm(producer, sends, 1)

@@ -18,6 +18,7 @@ from support import (
     environment,
     eventually,
     examples,
+    frozen,
     json_lines,
     outcomes,
     produce,
@@ -239,3 +240,26 @@ def test_an_articles_model_pauses_for_tweets_but_is_never_stopped(classifier):
             [result] = classifier.classify([item])
     assert result.label == "weather"
     assert time.monotonic() - started >= 0.75
+
+
+def test_an_idle_worker_notices_a_frozen_broker_and_shows_redis_falling_behind(settings, stack, classifier):
+    quick = settings.model_copy(update={"failover_seconds": 1.5, "stall_seconds": 3})
+    with Worker(quick, {"tweet": classifier}) as worker:
+        gauge = worker.metrics.registry.get_sample_value
+        eventually(lambda: worker.is_ready() and gauge("feedlabel_redis_up"))
+        with frozen(stack.redis):
+            produce(settings, [each.item for each in examples(30)])
+            eventually(
+                lambda: gauge("feedlabel_redis_lag_records") >= 30 and not gauge("feedlabel_redis_up"), 20
+            )
+        eventually(lambda: gauge("feedlabel_redis_up") and not gauge("feedlabel_redis_lag_records"))
+        with frozen(stack.kafka):
+            eventually(lambda: not worker.is_ready() and not worker.is_live(), 20)
+        eventually(lambda: worker.is_ready() and worker.is_live())
+
+
+def test_replay_passes_over_a_record_with_no_key_and_no_value(settings, classifier):
+    send_raw(settings, [(None, None)])
+    with Worker(settings, {"tweet": classifier}):
+        outcomes(settings, 1)
+    assert [verdict for _, verdict in replay(settings)] == ["nothing new in it"]

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from kafka import errors
+from kafka import TopicPartition, errors
 from kafka.structs import MemberState
 
 from feedlabel.connections import lag_of, open_consumer
@@ -36,6 +36,8 @@ class Intake:
         )
         self.consumer.subscribe([topic])
         self.membership: Any = None
+        self._probed = [TopicPartition(topic, 0)]
+        self._patience, self._heard_at = settings.failover_seconds, time.monotonic()
 
     @property
     def joined(self) -> bool:
@@ -47,6 +49,10 @@ class Intake:
 
     def take(self, budget: int) -> Batch | None:
         """Wait for a record, then briefly for more, up to about `budget` tokens. None if none has come."""
+        if time.monotonic() - self._heard_at > self._patience / 2:
+            # To `poll`, a broker that has gone is like one with nothing to give. This raises instead.
+            self.consumer.end_offsets(self._probed, timeout_ms=self._patience * 1000)
+            self._heard_at = time.monotonic()
         if not self.joined:
             self._join()
             return None
@@ -61,7 +67,8 @@ class Intake:
                 return None
             if not polled:
                 break
-            deadline = deadline or time.monotonic() + self.wait
+            self._heard_at = time.monotonic()
+            deadline = deadline or self._heard_at + self.wait
             for record in (record for each in polled.values() for record in each):
                 records.append(record)
                 size += len(record.value or b"")

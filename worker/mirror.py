@@ -66,23 +66,30 @@ class Mirror:
                 polled = consumer.poll(100 if last_round else 500, max_records=_RECORDS_PER_POLL)
                 if membership != (membership := consumer.group_metadata()):
                     self._positions.clear()
-                try:
-                    copied = sum(
-                        self._copy(consumer, partition, topic_id, polled.get(partition, []))
-                        for partition in consumer.assignment()
-                    )
-                    # A full Redis still answers reads, so only a write shows that it is well again.
-                    self._healthy |= bool(copied) or not lag_of(consumer)
-                except RedisError as error:
-                    if self._healthy:
-                        log.warning(
-                            "Redis at %s will catch up later: %s", redis_address(self.settings), error
-                        )
-                    self._healthy = False
-                    self._positions.clear()
-                    stopping.wait(1)
+                self._copy_all(consumer, topic_id, polled, stopping)
                 self.metrics.redis_up.set(self._healthy)
                 self.metrics.redis_lag.set(lag_of(consumer))
+
+    def _copy_all(
+        self, consumer: Any, topic_id: str, polled: dict[Any, list[Any]], stopping: threading.Event
+    ) -> None:
+        where = f"Redis at {redis_address(self.settings)}"
+        try:
+            copied = sum(
+                self._copy(consumer, each, topic_id, polled.get(each, [])) for each in consumer.assignment()
+            )
+        except RedisError as error:
+            if self._healthy:
+                log.warning("%s will catch up later: %s", where, error)
+            self._healthy = False
+            for partition in consumer.assignment():
+                consumer.seek(partition, self._positions.get(partition, 0))
+            stopping.wait(1)
+            return
+        # A full Redis still answers reads, so only a write shows that it is well again.
+        if not self._healthy and (copied or not lag_of(consumer)):
+            log.info("%s is back.", where)
+            self._healthy = True
 
     def _copy(self, consumer: Any, partition: TopicPartition, topic_id: str, polled: list[Any]) -> int:
         """Returns how many it copied. With none it still asks for the position, and so notices a wipe."""

@@ -83,7 +83,7 @@ def dead_list(*, as_json: Json = False, shadow: Shadow = None, servers: Servers)
     for letter in list_letters(servers.settings(shadow=shadow)):
         count += 1
         if wants_json(as_json):
-            write_json_line(letter.model_dump_json())
+            write_json_line(json.dumps({"origin": str(letter.origin), **letter.model_dump(mode="json")}))
         else:
             key = (letter.key or b"")[:40].decode(errors="replace")
             rows.append((str(letter.origin), f"{letter.failed_at:%Y-%m-%d %H:%M:%S}", key, letter.reason))

@@ -1,9 +1,7 @@
-# Set the two addresses and the image, then: kubectl apply -k deploy/kubernetes/base
+# Set the two addresses here, and the image in ../cpu or ../gpu.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [worker.yaml, scaling.yaml]
-images:
-  - { name: feedlabel, newName: feedlabel, newTag: cpu }
 configMapGenerator:
   - name: feedlabel
     literals:

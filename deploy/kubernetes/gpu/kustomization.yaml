@@ -3,7 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../base]
 images:
-  - { name: feedlabel, newTag: cuda }
+  - { name: feedlabel, newName: feedlabel, newTag: cuda }
 patches:
   - patch: |-
       apiVersion: apps/v1
