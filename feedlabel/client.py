@@ -46,9 +46,8 @@ class Client:
                 )
                 found.update(zip(chunk, map(_parse, values), strict=True))
         except RedisError as error:
-            raise ServerError(
-                f"Cannot read Redis at {redis_address(self.settings)} ({error}). Check its URL, TLS and password."
-            ) from None
+            where = f"Redis at {redis_address(self.settings)}"
+            raise ServerError(f"Cannot read {where} ({error}). Check its URL, TLS and password.") from None
         return found
 
     def wait(self, item_id: str, timeout: float = 30) -> Result:
