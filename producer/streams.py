@@ -19,7 +19,7 @@ MAX_EXPANSION = 200  # of compressed data, past its first MAX_DOCUMENT_BYTES
 SAMPLE_BYTES = 200_000
 
 # Among all that it knows, chardet takes a short Western file for Greek or Baltic.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -61,7 +61,8 @@ def read_whole(stream: IO[bytes], limit: int = MAX_DOCUMENT_BYTES) -> bytes:
 
 
 def encoding_of(sample: bytes, named: str | None) -> str:
-    return named or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    return named or (found if found and found != "ascii" else "utf-8")
 
 
 def wrong_encoding(encoding: str) -> str:

@@ -113,3 +113,9 @@ def test_a_title_alone_will_do_but_not_beside_a_column_that_may_be_the_body(rows
     with pytest.raises(InputError, match="found id, title, story"):
         rows("id,title,story\n1,a,b\n")
     assert pairs(rows("id,title,story\n1,a,b\n", text_column="story")) == [("1", "b")]
+
+
+def test_utf_8_that_begins_long_after_the_start_is_read_as_such(rows, capsys):
+    content = "id,text\n" + "1,plain words\n" * 30_000 + "2,caf\u00e9\n"
+    assert pairs(rows(content))[-1] == ("2", "caf\u00e9")
+    assert capsys.readouterr().err == ""
