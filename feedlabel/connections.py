@@ -42,7 +42,9 @@ class _Network(KafkaNetClient):  # type: ignore[misc]
         self._manager.get_connection = noting
 
     def _note(self, error: Exception) -> None:
-        if isinstance(error, errors.SaslAuthenticationFailedError) or _TLS_FAILED in str(error):
+        # The last attempt may be cut short by the deadline, and must not hide what the others met.
+        refused = isinstance(error, errors.SaslAuthenticationFailedError)
+        if refused or (self.failure is None and _TLS_FAILED in str(error)):
             self.failure = error
 
     def await_ready(self, node_id: int, timeout_ms: int = 30_000) -> bool:

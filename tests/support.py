@@ -113,7 +113,7 @@ def assert_one_clear_error(done, *parts):
     [error] = [line for line in done.stderr.splitlines() if not line.endswith("...")]
     assert error.startswith("Error: ")
     for part in parts:
-        assert str(part) in error
+        assert str(part) in error, error
 
 
 def eventually(condition, seconds=60):

@@ -1,7 +1,10 @@
 """TLS, mutual TLS and SASL against a real broker, and TLS with a password against real Redis."""
 
+from types import SimpleNamespace
+
 import pytest
 import trustme
+from kafka import errors
 from kafka.admin import UserScramCredentialUpsertion
 from support import assert_one_clear_error, cli, eventually
 
@@ -158,3 +161,10 @@ def test_a_security_setting_is_never_silently_ignored(given, message):
     with pytest.raises(FeedlabelError, match=message) as raised:
         Settings.load(**given)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_last_attempt_that_is_cut_short_does_not_hide_a_refused_login():
+    network, refusal = SimpleNamespace(failure=None), errors.SaslAuthenticationFailedError()
+    for error in (refusal, errors.KafkaConnectionError("Handshake failed: timed out")):
+        connections._Network._note(network, error)
+    assert network.failure is refusal
