@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -31,15 +32,30 @@ class _Network(KafkaNetClient):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.failure: Exception | None = None
+        self._hang_ups = 0
         get_connection = self._manager.get_connection
 
         def noting(*arguments: Any, **named: Any) -> Any:
             connection = get_connection(*arguments, **named)
-            if not connection.init_future.is_done:
+            if not connection.init_future.is_done and "_sasl_authenticate" not in vars(connection):
                 connection.init_future.add_errback(self._note)
+                connection._sasl_authenticate = partial(self._log_in, connection._sasl_authenticate)
             return connection
 
         self._manager.get_connection = noting
+
+    async def _log_in(self, authenticate: Any, *arguments: Any) -> None:
+        """The library drops a refusal that arrives together with the broker's hanging up.
+
+        A broker that is dying hangs up once. One that does so again and again is refusing the login.
+        """
+        try:
+            await authenticate(*arguments)
+        except errors.KafkaConnectionError:
+            self._hang_ups += 1
+            if self._hang_ups >= 3:
+                self._note(errors.SaslAuthenticationFailedError())
+            raise
 
     def _note(self, error: Exception) -> None:
         # The last attempt may be cut short by the deadline, and must not hide what the others met.
