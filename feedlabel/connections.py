@@ -184,6 +184,11 @@ def lag_of(consumer: Any) -> int:
     )
 
 
+def must_rejoin(consumer: Any) -> bool:
+    """Whether its next poll would end this generation of the group. It makes no request."""
+    return bool(consumer._coordinator.need_rejoin())
+
+
 def open_admin(settings: Settings) -> "closing[Any]":
     return closing(_connect(KafkaAdminClient, settings))
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 import transformers
 
-from feedlabel.model.batch import Batch, within_budget
+from feedlabel.model.batch import Batch
+from feedlabel.model.encoded import Encoded, Window, within_budget
 from feedlabel.model.encoder import PackedEncoder, StockEncoder, encoder_for
-from feedlabel.model.preprocessor import Encoded, Window
 
 CPU = torch.device("cpu")
 SIZE = {"vocab_size": 200, "hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from feedlabel.errors import InputError
-from feedlabel.model.preprocessor import Encoded, Preprocessor, Window
+from feedlabel.model.encoded import Encoded, Window
+from feedlabel.model.preprocessor import Preprocessor
 from feedlabel.model.sentences import split_sentences
 from feedlabel.model.summaries import by_similarity
 from feedlabel.model.text import Document, document_of

@@ -14,16 +14,20 @@ from feedlabel.errors import InputError
 from feedlabel.files import write_atomically
 from feedlabel.model.adapter import merge_adapters
 from feedlabel.model.bundle import Bundle
-from feedlabel.model.classifier import Classifier
+from feedlabel.model.calibration import Calibration
+from feedlabel.model.classifier import Classifier, Scored
 from feedlabel.model.device import Device
 from feedlabel.model.recipe import Recipe, Section
 from feedlabel.terminal import note
 from feedlabel.training.baseline import baseline_predictions
+from feedlabel.training.calibrating import Trust
 from feedlabel.training.dataset import Dataset, Example, fingerprint
-from feedlabel.training.evaluation import predict
+from feedlabel.training.evaluation import logits_of
 from feedlabel.training.metrics import METRICS, Scores
 from feedlabel.training.pretraining import pretrain_for
+from feedlabel.training.related import tune_on_related
 from feedlabel.training.report import Fold, Prediction, Report, render
+from feedlabel.training.shortcuts import find_shortcuts
 from feedlabel.training.splits import groups_of, make_folds
 from feedlabel.training.trainer import train
 
@@ -55,13 +59,16 @@ def cross_validate(
     *,
     device: Device | None = None,
     external: Sequence[str | Path] = (),
+    related: Sequence[Example] = (),
     pretrained_folder: Path | None = None,
 ) -> Report:
     """Write report.json, predictions.jsonl and report.html. The same call again resumes."""
     device, data = device or Device.choose(), Dataset.prepare(examples, recipe)
     if plan.protocol == "paper" and any(example.group for example in data.examples):
         raise InputError("The paper's protocol has no groups. Leave out --group-column, or --protocol paper.")
-    identity = fingerprint([data.fingerprint, recipe.model_dump(exclude_defaults=True), plan.model_dump()])
+    extra = [[each.item.title, each.item.text, each.label, each.group] for each in related]
+    settings = [recipe.model_dump(exclude_defaults=True), plan.model_dump()]
+    identity = fingerprint([data.fingerprint, *settings, *extra])
     if (finished := _read(Report, out / "report.json", identity)) is not None:
         return finished
 
@@ -72,6 +79,7 @@ def cross_validate(
         for label, count in Counter(example.label for example in data.examples).items()
         if count < plan.folds
     ]
+    warnings += find_shortcuts(data)
     for warning in warnings:
         note(warning, style="yellow")
     (out / "folds").mkdir(parents=True, exist_ok=True)
@@ -87,21 +95,23 @@ def cross_validate(
             base = pretrain_for(
                 recipe, seen, unseen, external, pretrained_folder or out / "pretrained", device
             )
+            base = tune_on_related(related, data, recipe, base, device)
             fold = _run_fold(identity, number, training, data.part(held), recipe, device, base)
             write_atomically(path, fold.model_dump_json())
         saved.append(fold)
 
     order = [index for held in held_out for index in held]
     predictions = [prediction for fold in saved for prediction in fold.predictions]
-    true, related = [each.label for each in predictions], None if groups is None else groups[order].tolist()
+    true, kin = [each.label for each in predictions], None if groups is None else groups[order].tolist()
     folds = [each.fold for each in saved]
     report = Report(
         fingerprint=identity,
         plan=plan.model_dump(),
         recipe=recipe,
         warnings=warnings,
-        scores=Scores.of(true, [each.predicted for each in predictions], data.labels, related),
-        baseline=Scores.of(true, [each.baseline for each in predictions], data.labels, related),
+        scores=Scores.of(true, [each.predicted for each in predictions], data.labels, kin),
+        baseline=Scores.of(true, [each.baseline for each in predictions], data.labels, kin),
+        trust=_trust(predictions, data.labels, recipe),
         fold_means={
             name: round(float(np.mean([getattr(f.scores, name) for f in folds])), 4) for name in METRICS
         },
@@ -128,16 +138,22 @@ def _run_fold(
     started = time.monotonic()
     trained = train(training, recipe, device, base)
     merge_adapters(trained.network.base)
-    classifier = Classifier(
-        Bundle("fold", identity, held.labels, trained.preprocessor, trained.network), device
-    )
-    scored, baseline = predict(classifier, held.documents), baseline_predictions(training, held)
-    timed, timed_at = held.documents[:_TIMED_ITEMS], time.monotonic()
+    bundle = Bundle("fold", identity, held.labels, trained.preprocessor, trained.network, trained.parts)
+    classifier = Classifier(bundle, device)
+    timed = held.documents[:_TIMED_ITEMS]
+    classifier.score(timed[:1])
+    timed_at = time.monotonic()
     classifier.score(timed)  # with no cache, so that summarising counts
+    ms_per_item = round((time.monotonic() - timed_at) * 1000 / len(timed), 1)
+    if trained.probe:
+        classifier.engine = trained.probe
+    scores = Calibration().scores(logits_of(classifier, held.documents))
+    scored = [Scored(scores=dict(zip(held.labels, row, strict=True)), coverage=1) for row in scores.tolist()]
+    baseline = baseline_predictions(training, held)
     true = [example.label for example in held.examples]
     fold = Fold(
         number=number,
-        ms_per_item=round((time.monotonic() - timed_at) * 1000 / len(timed), 1),
+        ms_per_item=ms_per_item,
         seconds=round(time.monotonic() - started, 1),
         device=str(device),
         chosen=trained.preprocessor.recipe.training.model_dump(include=set(recipe.search)),
@@ -150,6 +166,14 @@ def _run_fold(
         for e, s, b in zip(held.examples, scored, baseline, strict=True)
     ]
     return _SavedFold(fingerprint=identity, fold=fold, predictions=predictions)
+
+
+def _trust(predictions: list[Prediction], labels: list[str], recipe: Recipe) -> Trust:
+    logits = np.log(np.array([[each.scores[label] for label in labels] for each in predictions]) + 1e-7)
+    targets = np.array([labels.index(each.label) for each in predictions])
+    folds = np.array([each.fold for each in predictions])
+    parts = folds if len(set(folds)) > 1 else np.arange(len(folds)) % 5
+    return Trust.across(parts, logits, targets, labels, recipe.abstention)
 
 
 def _time_left(done: list[_SavedFold], folds: int) -> str:

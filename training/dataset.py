@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import torch
+from torch import Tensor
+
 from feedlabel.errors import InputError
 from feedlabel.model.recipe import Recipe
 from feedlabel.model.text import Document, document_of
@@ -84,6 +87,11 @@ class Dataset:
 
     def without(self, indices: Iterable[int]) -> "Dataset":
         return self.part(set(range(len(self))) - set(indices))
+
+
+def marks_of(documents: Sequence[Document]) -> dict[str, Tensor]:
+    """31 bits of each text's hash, by which `accelerate` tells what a bundle was trained on."""
+    return {"hashes": torch.tensor([int(each.hash[:8], 16) >> 1 for each in documents], dtype=torch.int32)}
 
 
 def fingerprint(value: object) -> str:

@@ -1,36 +1,60 @@
 """`feedlabel train evaluate`: a bundle's scores on a labelled file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from feedlabel.errors import InputError
-from feedlabel.model.classifier import Classifier, Scored
+from feedlabel.model.classifier import Classifier
 from feedlabel.model.text import Document
 from feedlabel.terminal import progress
+from feedlabel.training.calibrating import Trust
 from feedlabel.training.dataset import Example, respell
 from feedlabel.training.disk_cache import DiskCache
+from feedlabel.training.linear import Floats
 from feedlabel.training.metrics import Scores
 
 NO_TEXT = "(no text)"
 
 
-def evaluate(classifier: Classifier, examples: Sequence[Example]) -> tuple[Scores, list[str]]:
-    """The scores by top label, and that label for each example. One with no text counts as wrong."""
+class Evaluation(NamedTuple):
+    scores: Scores  # by top label
+    trust: Trust | None  # over the examples that have text and one of the model's labels
+    predicted: list[str]
+
+
+def evaluate(classifier: Classifier, examples: Sequence[Example]) -> Evaluation:
+    """An example with no text counts as wrong."""
     known = classifier.bundle.labels
     true = [example.label for example in respell(examples, known)]
     if not set(true) & set(known):
         found = ", ".join(sorted(set(true))[:20]) or "none"
         raise InputError(f"The file's labels ({found}) include none of the model's ({', '.join(known)}).")
     documents = [classifier.bundle.preprocessor.document(example.item) for example in examples]
-    scored = iter(predict(classifier, [document for document in documents if not document.is_empty]))
-    predicted = [NO_TEXT if document.is_empty else next(scored).label for document in documents]
-    return Scores.of(true, predicted, list(dict.fromkeys([*known, *true, *predicted]))), predicted
+    readable = [index for index, document in enumerate(documents) if not document.is_empty]
+    chunks = _in_chunks(classifier, [documents[index] for index in readable])
+    answers = (each for chunk in chunks for each in classifier.score(chunk, DiskCache()))
+    scored = dict(zip(readable, answers, strict=True))
+    predicted = [scored[index].label if index in scored else NO_TEXT for index in range(len(examples))]
+    trust = None
+    if judged := [index for index in readable if true[index] in known]:
+        scores = np.array([list(scored[index].scores.values()) for index in judged])
+        targets = np.array([known.index(true[index]) for index in judged])
+        trust = Trust.of(scores, classifier.bundle.calibration.sure(scores, known), targets, known)
+    labels = list(dict.fromkeys([*known, *true, *predicted]))
+    return Evaluation(Scores.of(true, predicted, labels), trust, predicted)
 
 
-def predict(classifier: Classifier, documents: Sequence[Document]) -> list[Scored]:
+def logits_of(classifier: Classifier, documents: Sequence[Document]) -> Floats:
+    """The full model's, before calibration."""
+    parts = [classifier.logits(chunk, DiskCache())[0] for chunk in _in_chunks(classifier, documents)]
+    return np.concatenate([np.empty((0, len(classifier.bundle.labels))), *parts])
+
+
+def _in_chunks(classifier: Classifier, documents: Sequence[Document]) -> Iterator[Sequence[Document]]:
     size = 16 if classifier.bundle.preprocessor.summariser else 256
-    scored: list[Scored] = []
     with progress("Scoring", len(documents)) as advance:
         for start in range(0, len(documents), size):
-            scored += classifier.score(documents[start : start + size], cache=DiskCache())
-            advance(len(scored) - start)
-    return scored
+            yield (chunk := documents[start : start + size])
+            advance(len(chunk))

@@ -5,21 +5,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
-from feedlabel.model.bundle import Bundle, Staging, write_bundle, write_card
+from feedlabel.model.bundle import Bundle, Staging, amend_bundle, model_name, write_bundle, write_card
 from feedlabel.model.classifier import Classifier
 from feedlabel.model.device import Device
 from feedlabel.model.language import languages_of
 from feedlabel.model.recipe import Recipe
 from feedlabel.terminal import note
-from feedlabel.training.dataset import Dataset, Example
-from feedlabel.training.evaluation import predict
+from feedlabel.training.calibrating import Trust, calibrate
+from feedlabel.training.dataset import Dataset, Example, marks_of
+from feedlabel.training.evaluation import logits_of
 from feedlabel.training.loop import History
 from feedlabel.training.metrics import Scores
 from feedlabel.training.pretraining import pretrain_for
+from feedlabel.training.quantising import add_ranges
+from feedlabel.training.related import tune_on_related
+from feedlabel.training.shortcuts import find_shortcuts
 from feedlabel.training.splits import hold_out
 from feedlabel.training.trainer import train
+
+_FOLDS = 5
 
 
 class Card(BaseModel):
@@ -32,6 +39,8 @@ class Card(BaseModel):
     device: str
     history: History
     held_out: Scores | None
+    trust: Trust | None
+    shortcuts: list[str]
     notes: dict[str, Any]
 
 
@@ -44,13 +53,14 @@ def fit(
     labels: Sequence[str] | None = None,
     device: Device | None = None,
     external: Sequence[str | Path] = (),
+    related: Sequence[Example] = (),
     notes: Mapping[str, Any] | None = None,
 ) -> Card:
-    """Write a bundle to `out`, replacing one that is there. The held-out share is never trained on.
+    """Write a bundle to `out`, replacing one that is there. The held-out share only calibrates it.
 
     `labels` gives their order, which is otherwise alphabetical. `notes` go into the card.
     """
-    recipe, device, out = recipe or Recipe(), device or Device.choose(), Path(out).resolve()
+    recipe, device, out = recipe or Recipe.load("default"), device or Device.choose(), Path(out).resolve()
     workshop = out.with_name(f".{out.name}.pretraining")  # outlives a kill, so that pre-training resumes
     with Staging(out) as folder:
         data = Dataset.prepare(examples, recipe, labels)
@@ -59,16 +69,23 @@ def fit(
         if recipe.languages is None:
             recipe = recipe.replace(languages=languages_of(kept.documents))
         note(f"Training on {len(kept):,} examples and holding out {len(held):,}, on {device}.")
-        trained = train(kept, recipe, device, pretrain_for(recipe, kept, held, external, workshop, device))
+        for shortcut in (shortcuts := find_shortcuts(data)):
+            note(shortcut, style="yellow")
+        base = pretrain_for(recipe, kept, held, external, workshop, device)
+        trained = train(kept, recipe, device, tune_on_related(related, held, recipe, base, device))
         write_bundle(folder, out.name, data.labels, trained.preprocessor, trained.network)
+        amend_bundle(folder, trained.parts | {"seen": marks_of(kept.documents)})
         history, counts = trained.history, trained.counts
         del trained
+        add_ranges(folder, kept.documents, device)
 
         # Scored as the worker will score it: read back from disk, through the serving code.
-        classifier = Classifier(Bundle.load(folder, device.where), device)
-        predicted = [scored.label for scored in predict(classifier, held.documents)]
+        logits = logits_of(Classifier(Bundle.load(folder, device.where), device), held.documents)
+        targets, judging = np.array(held.targets, dtype=int), (data.labels, recipe.abstention)
+        amend_bundle(folder, {}, calibration=calibrate(logits, targets, *judging))
+        predicted = [data.labels[number] for number in logits.argmax(1)]
         card = Card(
-            model=classifier.model,
+            model=model_name(folder),
             base=recipe.base,
             trained_on=counts,
             skipped_without_text=len(examples) - len(data),
@@ -77,6 +94,8 @@ def fit(
             held_out=Scores.of([each.label for each in held.examples], predicted, data.labels)
             if aside
             else None,
+            trust=Trust.across(np.arange(len(held)) % _FOLDS, logits, targets, *judging) if aside else None,
+            shortcuts=shortcuts,
             notes=dict(notes or {}),
         )
         write_card(folder, card.model_dump(mode="json"))

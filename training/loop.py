@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from torch.nn import functional
 
 from feedlabel.errors import ModelError
-from feedlabel.model.batch import Batch, within_budget
+from feedlabel.model.batch import Batch
 from feedlabel.model.device import Device
+from feedlabel.model.encoded import Encoded, within_budget
 from feedlabel.model.network import Network
-from feedlabel.model.preprocessor import Encoded
 from feedlabel.model.recipe import Training
 from feedlabel.terminal import note, progress
 from feedlabel.training.optimiser import Optimiser, quicken_dropout

@@ -124,7 +124,7 @@ def pretrain_for(
 
 def _what_matters(recipe: Recipe) -> Recipe:
     """Without the options of fine-tuning, so that recipes which differ only in those share a run."""
-    kept = recipe.model_dump(include={"base", "links", "handles", "max_tokens", "pretraining"})
+    kept = recipe.model_dump(include={"base", "layers", "links", "handles", "max_tokens", "pretraining"})
     return Recipe().replace(**kept, seed=recipe.training.seed)
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from feedlabel.model.recipe import Recipe
 from feedlabel.schemas import Item
+from feedlabel.training.calibrating import Trust
 from feedlabel.training.loop import History
 from feedlabel.training.metrics import Metric, Scores
 
@@ -43,6 +44,7 @@ class Report(BaseModel):
     warnings: list[str]
     scores: Scores  # of all the folds' predictions together
     baseline: Scores
+    trust: Trust | None = None
     fold_means: dict[Metric, float]
     folds: list[Fold]
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,10 @@ from feedlabel.training.dataset import Dataset
 from feedlabel.training.duplicates import duplicate_groups
 
 
-def groups_of(data: Dataset) -> NDArray[np.int64]:
+def groups_of(data: Dataset, named: Sequence[str | None] | None = None) -> NDArray[np.int64]:
+    """Near-duplicates share a number, as do examples of one group, or else of one name in `named`."""
     texts = [document.body or document.title for document in data.documents]
-    return duplicate_groups(texts, [example.group for example in data.examples])
+    return duplicate_groups(texts, [example.group for example in data.examples] if named is None else named)
 
 
 def hold_out(data: Dataset, share: float, seed: int) -> set[int]:

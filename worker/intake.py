@@ -7,7 +7,7 @@ from typing import Any
 from kafka import TopicPartition, errors
 from kafka.structs import MemberState
 
-from feedlabel.connections import lag_of, open_consumer
+from feedlabel.connections import lag_of, must_rejoin, open_consumer
 from feedlabel.settings import Settings
 
 _BYTES_PER_TOKEN = 4
@@ -44,6 +44,11 @@ class Intake:
         return self.membership is not None
 
     @property
+    def is_settled(self) -> bool:
+        """No rebalance is known to be under way."""
+        return self.joined and not must_rejoin(self.consumer)
+
+    @property
     def lag(self) -> int:
         return lag_of(self.consumer) if self.joined else 0
 
@@ -69,10 +74,11 @@ class Intake:
                 break
             self._heard_at = time.monotonic()
             deadline = deadline or self._heard_at + self.wait
-            for record in (record for each in polled.values() for record in each):
-                records.append(record)
-                size += len(record.value or b"")
-                tokens += min(len(record.value or b"") // _BYTES_PER_TOKEN + 1, self.record_tokens)
+            for each in polled.values():
+                sizes = [len(record.value or b"") for record in each]
+                records += each
+                size += sum(sizes)
+                tokens += sum([min(n // _BYTES_PER_TOKEN + 1, self.record_tokens) for n in sizes])
         return Batch(records, tokens, self.membership, deadline - self.wait) if deadline else None
 
     def close(self) -> None:

@@ -7,17 +7,22 @@ from feedlabel.errors import InputError
 from feedlabel.model import Classifier
 from feedlabel.model.cache import Cache
 from feedlabel.schemas import DeadLetter, Item, Kind, Origin, Result
-from feedlabel.worker.outcomes import Outcome, dead_letter
+from feedlabel.worker.audit import Audit
+from feedlabel.worker.metrics import LaneMetrics
+from feedlabel.worker.outcomes import Forward, Outcome, dead_letter
 from feedlabel.worker.priority import RightOfWay
 
 
 class Labeller:
-    def __init__(self, kind: Kind, classifier: Classifier, cache: Cache, way: RightOfWay) -> None:
+    def __init__(
+        self, kind: Kind, classifier: Classifier, cache: Cache, way: RightOfWay, metrics: LaneMetrics
+    ) -> None:
+        self.audit = Audit(classifier, cache, metrics) if classifier.bundle.stages else None
         self.kind, self.classifier, self.cache, self.way = kind, classifier, cache, way
         self.batch_tokens = classifier.device.batch_tokens
         self.record_tokens = classifier.bundle.preprocessor.recipe.most_tokens
         # Kept until a commit succeeds. A batch that was too slow to commit is then quick the second time.
-        self._uncommitted: dict[Origin, Result | DeadLetter] = {}
+        self._uncommitted: dict[Origin, Result | DeadLetter | Forward] = {}
 
     def warm_up(self) -> None:
         self.classifier.check()
@@ -43,13 +48,13 @@ class Labeller:
             )
         return [Outcome(origin, self._uncommitted[origin]) for origin in by_origin]
 
-    def committed(self) -> None:
-        self._uncommitted.clear()
+    def committed(self, but: Sequence[Outcome]) -> None:
+        self._uncommitted = dict(but)
 
     def _classify(self, items: list[Item]) -> Sequence[Result | str]:
         """A result or the reason for none. A batch that fails, as by running out of memory, is halved."""
         try:
-            return self.classifier.classify(items, self.kind, self.cache) if items else []
+            return self.classifier.classify(items, self.kind, self.cache, self.audit) if items else []
         except Exception as error:
             # The name alone: the message might quote the text, and the traceback would pin its tensors.
             failure = type(error).__name__

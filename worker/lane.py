@@ -1,4 +1,4 @@
-"""One topic's loop: take a batch, process it, commit it."""
+"""One topic's loop: take a batch and process it, while the batch before it is committed."""
 
 import logging
 import math
@@ -6,12 +6,13 @@ import threading
 import time
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, Protocol
 
 from feedlabel.settings import Settings
-from feedlabel.worker.intake import Intake
-from feedlabel.worker.metrics import Metrics
+from feedlabel.worker.intake import Batch, Intake
+from feedlabel.worker.metrics import LaneMetrics
 from feedlabel.worker.outcomes import Outcome
 from feedlabel.worker.recovery import keep_trying
 from feedlabel.worker.transaction import Committer
@@ -31,15 +32,16 @@ class Processor(Protocol):
     def process(self, records: Sequence[Any]) -> list[Outcome]:
         """Raises only if the worker must stop. A bad record's outcome is a dead letter."""
 
-    def committed(self) -> None: ...
+    def committed(self, but: Sequence[Outcome]) -> None:
+        """Every other outcome so far has been committed."""
 
 
 class Lane:
     def __init__(
-        self, name: str, topic: str, processor: Processor, settings: Settings, metrics: Metrics
+        self, name: str, topic: str, processor: Processor, settings: Settings, metrics: LaneMetrics
     ) -> None:
         self.name, self.topic, self.processor, self.settings = name, topic, processor, settings
-        self.metrics = metrics.lane(name)
+        self.metrics = metrics
         self.group = settings.names.worker_group(name)
         # Unique, so that workers with the same settings never fence each other. The group fences stale ones.
         self.transactional_id = f"{self.group}.{uuid.uuid4().hex}"
@@ -62,23 +64,44 @@ class Lane:
         with (
             closing(Committer(self.settings, self.transactional_id)) as committer,
             closing(Intake(self.settings, self.group, self.topic, self.processor.record_tokens)) as intake,
+            ThreadPoolExecutor(1, f"{self.name}-commit") as background,
         ):
+            committing: Future[None] | None = None
+
+            def finish_commit(later: Sequence[Outcome] = ()) -> None:
+                nonlocal committing
+                if committing:
+                    committing.result()
+                    self.processor.committed(later)
+                committing = None
+
             while not stopping.is_set():
+                if not intake.is_settled:  # rejoining first would have the commit refused
+                    finish_commit()
                 batch = intake.take(self.budget)
                 self.metrics.waiting(intake.lag, batch)
                 if intake.joined and not self.ready.is_set():
                     log.info("Reading %s.", self.topic)
                     self.ready.set()
-                if batch:
-                    started = time.monotonic()
-                    outcomes = self.processor.process(batch.records)
-                    processed = time.monotonic()
-                    committer.commit(outcomes, batch)
-                    self.processor.committed()
-                    self.metrics.committed(batch, outcomes, self.budget, started, processed)
-                    self._fit_budget(batch.tokens, processed - started)
-                if batch or (intake.joined and not intake.lag):
-                    self._progressed_at = time.monotonic()
+                if not batch:
+                    finish_commit()
+                    if intake.joined and not intake.lag:
+                        self._progressed_at = time.monotonic()
+                    continue
+                started = time.monotonic()
+                outcomes = self.processor.process(batch.records)
+                processed = time.monotonic()
+                finish_commit(outcomes)
+                committing = background.submit(self._commit, committer, batch, outcomes, started, processed)
+                self._fit_budget(batch.tokens, processed - started)
+            finish_commit()
+
+    def _commit(
+        self, committer: Committer, batch: Batch, outcomes: list[Outcome], started: float, processed: float
+    ) -> None:
+        committer.commit(outcomes, batch)
+        self._progressed_at = time.monotonic()
+        self.metrics.committed(batch, outcomes, self.budget, started, processed)
 
     def _failed(self) -> None:
         self.ready.clear()

@@ -39,6 +39,10 @@ class Metrics:
         self.fill = Histogram(
             "batch_fill", "A batch's share of its budget.", ["lane"], buckets=(0.1, 0.25, 0.5, 0.75, 1), **own
         )
+        self.decided = Counter("decided", "Results by the stage that gave them.", ["lane", "stage"], **own)
+        self.audits = Counter("audits", "Settled items scored again.", ["lane", "stage", "outcome"], **own)
+        self.agreement = Gauge("audit_agreement", "Over a stage's latest audits.", ["lane", "stage"], **own)
+        self.stage_used = Gauge("cheap_stage_used", "0 once an audit turns it off.", ["lane", "stage"], **own)
         self.redis_up = Gauge("redis_up", "Whether the last request to copy results to Redis worked.", **own)
         self.redis_lag = Gauge("redis_lag_records", "Offsets of the labels topic not yet in Redis.", **own)
         self.model = Gauge("model_info", "The model that a lane serves.", ["lane", "model"], **own)
@@ -63,6 +67,14 @@ class LaneMetrics:
         if batch or not lag:
             self._oldest = min(record.timestamp for record in batch.records) / 1000 if batch else None
 
+    def stage_in_use(self, stage: str, used: bool) -> None:
+        self.all.stage_used.labels(self.lane, stage).set(used)
+
+    def audited(self, stage: str, missed: Sequence[bool], agreement: float) -> None:
+        self.all.audits.labels(self.lane, stage, "agreed").inc(len(missed) - sum(missed))
+        self.all.audits.labels(self.lane, stage, "differed").inc(sum(missed))
+        self.all.agreement.labels(self.lane, stage).set(agreement)
+
     def committed(
         self, batch: Batch, outcomes: Sequence[Outcome], budget: int, started: float, processed: float
     ) -> None:
@@ -83,6 +95,8 @@ class LaneMetrics:
         results = [each.message for each in outcomes if isinstance(each.message, Result)]
         for (status, label), count in Tally((each.status, each.label or "") for each in results).items():
             metrics.results.labels(lane, status, label).inc(count)
+        for decider, count in Tally(each.decided_by for each in results if each.decided_by).items():
+            metrics.decided.labels(lane, decider).inc(count)
         metrics.cache_hits.labels(lane).inc(sum(each.cached for each in results))
         if dead := [each.message for each in outcomes if isinstance(each.message, DeadLetter)]:
             metrics.dead_letters.labels(lane).inc(len(dead))

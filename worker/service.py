@@ -32,12 +32,13 @@ class Worker:
         self.lanes: list[Lane] = []
         cache, way = RedisCache(settings), RightOfWay()
         for kind, classifier in (classifiers or load_classifiers(settings)).items():
-            name, labeller = f"{kind}s", Labeller(kind, classifier, cache, way)
-            self.lanes.append(Lane(name, settings.names.input_topic(kind), labeller, settings, self.metrics))
+            metrics = self.metrics.lane(name := f"{kind}s")
+            labeller = Labeller(kind, classifier, cache, way, metrics)
+            self.lanes.append(Lane(name, settings.names.input_topic(kind), labeller, settings, metrics))
             self.metrics.model.labels(name, classifier.model).set(1)
-            log.info("Labelling %s with %s on %s.", name, classifier.model, classifier.device)
+            log.info("Labelling %s with %s on %s.", name, classifier.model, classifier.runs_on)
         if settings.raw_topic and not settings.shadow:  # a shadow sees the posts that the live workers unpack
-            self.lanes.append(Lane("raw", settings.raw_topic, Unpacker(), settings, self.metrics))
+            self.lanes.append(Lane("raw", settings.raw_topic, Unpacker(), settings, self.metrics.lane("raw")))
 
     def is_ready(self) -> bool:
         """Every lane has warmed up and joined its group."""

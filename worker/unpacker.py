@@ -36,5 +36,5 @@ class Unpacker:
                 outcomes.append(Outcome(origin, dead_letter(record, faults[0])))
         return outcomes
 
-    def committed(self) -> None:
+    def committed(self, but: Sequence[Outcome]) -> None:
         pass

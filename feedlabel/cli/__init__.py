@@ -1,7 +1,6 @@
 """The `feedlabel` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import io
-import logging
 import signal
 import sys
 from collections.abc import Callable
@@ -9,10 +8,9 @@ from typing import Annotated
 
 import typer
 
-from feedlabel.cli import feed, operate, recipes, results, servers, train
+from feedlabel.cli import explaining, feed, operate, recipes, results, servers, train
 from feedlabel.cli.options import with_option_groups
-from feedlabel.errors import FeedlabelError
-from feedlabel.terminal import note
+from feedlabel.cli.output import reporting_errors
 
 
 def _group(help: str, *commands: Callable[..., None], prefix: str = "") -> typer.Typer:
@@ -28,6 +26,7 @@ app = _group(
     "Label a live feed of tweets and articles. Start with `feedlabel run`.",
     feed.run,
     feed.classify,
+    explaining.explain,
     feed.produce,
     feed.delete,
     servers.worker,
@@ -47,6 +46,8 @@ app.add_typer(
         train.cv,
         train.grid,
         train.evaluate,
+        train.check,
+        train.accelerate,
         recipes.pretrain,
         recipes.summarize,
     ),
@@ -75,23 +76,11 @@ def _options(
     pass
 
 
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a post may hold what the terminal's encoding cannot
-    logging.getLogger("feedlabel").addHandler(_Notes())
-    # kafka-python logs every retry, and what matters of it reaches the user as an error of ours.
-    logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda received, _: sys.exit(128 + received))
-    try:
+    with reporting_errors():
         app(prog_name="feedlabel")
-    except (FeedlabelError, OSError) as error:
-        path = getattr(error, "filename", None)
-        note(f"Error: {f'Cannot use {path}: {error.args[-1]}' if path else error}", style="red")
-        sys.exit(1)

@@ -1,10 +1,12 @@
 """Results on stdout: a table on a terminal, and JSON Lines otherwise."""
 
 import json
+import logging
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from feedlabel.errors import FeedlabelError
 from feedlabel.terminal import note, printable
 
 if TYPE_CHECKING:
@@ -30,6 +33,25 @@ def write_json_line(line: str) -> None:
     escaped = _UPPER_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
     sys.stdout.buffer.write(escaped.encode() + b"\n")
     sys.stdout.buffer.flush()
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Around a whole process: warnings go to stderr, and an error ends it with one line."""
+    logging.getLogger("feedlabel").addHandler(_Notes())
+    # kafka-python logs every retry, and what matters of it reaches the user as an error of ours.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    except (FeedlabelError, OSError) as error:
+        path = getattr(error, "filename", None)
+        note(f"Error: {f'Cannot use {path}: {error.args[-1]}' if path else error}", style="red")
+        sys.exit(1)
 
 
 class BadRows:

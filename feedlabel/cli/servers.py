@@ -4,14 +4,18 @@ import logging
 import threading
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from feedlabel.cli.options import Config, Models, Servers, Shadow
+from feedlabel.cli.output import reporting_errors
 from feedlabel.cli.signals import on_stop_signal
 from feedlabel.errors import needs_extra
 from feedlabel.terminal import note, stderr, step
+
+if TYPE_CHECKING:
+    from feedlabel.settings import Settings
 
 log = logging.getLogger("feedlabel")
 
@@ -73,6 +77,9 @@ def worker(
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="For metrics and probes; default 127.0.0.1:9464.")
     ] = None,
+    processes: Annotated[
+        int, typer.Option(min=1, max=256, help="Run so many workers, as one GPU needs several.")
+    ] = 1,
     models: Models,
     servers: Servers,
 ) -> None:
@@ -81,15 +88,29 @@ def worker(
     Ctrl-C or SIGTERM finishes the batch first. Example: feedlabel worker --tweet-model my-bundle
     """
     settings = servers.settings(models, shadow=shadow, listen=listen, raw_topic=raw_topic)
+    if processes == 1:
+        _serve(settings, watched=stderr.is_terminal)
+    else:
+        from feedlabel.cli.fleet import run_fleet
+
+        run_fleet(_serve_in_fleet, settings, processes)
+
+
+def _serve_in_fleet(settings: "Settings") -> None:
+    with reporting_errors():
+        _serve(settings, watched=False)
+
+
+def _serve(settings: "Settings", watched: bool) -> None:
     with needs_extra("model"):
         from rich.live import Live
 
         from feedlabel.cli.watch import LiveTable, log_as_json
 
     log.setLevel(logging.INFO)
-    if not stderr.is_terminal:
+    if not watched:
         log_as_json()
-    with step("Loading the models") if stderr.is_terminal else nullcontext():
+    with step("Loading the models") if watched else nullcontext():
         from feedlabel.worker import Worker
         from feedlabel.worker.endpoints import listening
 
@@ -98,7 +119,7 @@ def worker(
     view = Live(LiveTable(running.metrics.registry), console=stderr, refresh_per_second=1)
     with (
         listening(settings, running.metrics.registry, {"/ready": running.is_ready, "/live": running.is_live}),
-        view if stderr.is_terminal else nullcontext(),
+        view if watched else nullcontext(),
     ):
         running.run()
     log.info("Stopped.")

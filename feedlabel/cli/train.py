@@ -1,23 +1,30 @@
-"""The `train` commands that read labels: fit, cv, grid and evaluate."""
+"""The `train` commands that read labels."""
 
 import csv
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from feedlabel.cli.options import Config, Hardware, Json, LabelledInput, Overrides, RecipeName
-from feedlabel.cli.output import check_output, print_table, wants_json, write_json_line
+from feedlabel.cli.output import BadRows, check_output, print_table, wants_json, write_json_line
 from feedlabel.cli.spreadsheet import spreadsheet_safe
-from feedlabel.terminal import note
+from feedlabel.errors import InputError
+from feedlabel.terminal import note, printable
 
 if TYPE_CHECKING:
     from feedlabel.training import Example
+    from feedlabel.training.calibrating import Trust
     from feedlabel.training.metrics import Metric, Scores
 
 Data = Annotated[list[str], typer.Argument(help="Labelled files.")]
 External = Annotated[
     list[str] | None, typer.Option(help="Text for a recipe that pre-trains on an external corpus.")
+]
+Related = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="Other labelled files to learn from first. Repeat it."),
 ]
 Only = Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Use only this label. Repeat it.")]
 MostPerLabel = Annotated[int | None, typer.Option(min=1, help="Use a random so many of each label.")]
@@ -32,6 +39,7 @@ def fit(
     only: Only = None,
     most_per_label: MostPerLabel = None,
     external: External = None,
+    related: Related = None,
     as_json: Json = False,
     reading: LabelledInput,
     overrides: Overrides,
@@ -44,11 +52,14 @@ def fit(
     from feedlabel import training
 
     chosen, device = overrides.recipe(recipe), overrides.chosen_device()
-    card = training.fit(examples, out, chosen, held_out=held_out, device=device, external=external or ())
+    others = _related(related, reading)
+    card = training.fit(
+        examples, out, chosen, held_out=held_out, device=device, external=external or (), related=others
+    )
     if wants_json(as_json):
         write_json_line(card.model_dump_json())
     elif card.held_out:
-        _print_scores({"held out": card.held_out})
+        _print_scores({"held out": card.held_out}, card.trust)
     note(f"Wrote {card.model} to {out}.")
 
 
@@ -66,6 +77,7 @@ def cv(
     only: Only = None,
     most_per_label: MostPerLabel = None,
     external: External = None,
+    related: Related = None,
     as_json: Json = False,
     reading: LabelledInput,
     overrides: Overrides,
@@ -78,13 +90,16 @@ def cv(
     from feedlabel.training import Plan, cross_validate
 
     plan, device = Plan(folds=folds, first=first, protocol=protocol), overrides.chosen_device()
+    chosen, others = overrides.recipe(recipe), _related(related, reading)
     report = cross_validate(
-        examples, out, overrides.recipe(recipe), plan, device=device, external=external or ()
+        examples, out, chosen, plan, device=device, external=external or (), related=others
     )
     if wants_json(as_json):
-        write_json_line(report.model_dump_json(include={"scores", "baseline", "fold_means", "warnings"}))
+        write_json_line(
+            report.model_dump_json(include={"scores", "baseline", "trust", "fold_means", "warnings"})
+        )
     else:
-        _print_scores({"this recipe": report.scores, "TF-IDF": report.baseline})
+        _print_scores({"this recipe": report.scores, "TF-IDF": report.baseline}, report.trust)
     note(f"Open {out / 'report.html'} for the report.")
 
 
@@ -137,10 +152,13 @@ def evaluate(
     from feedlabel.model import Classifier
 
     check_output(predictions, data, "--predictions")
-    scores, predicted = training.evaluate(
+    scores, trust, predicted = training.evaluate(
         Classifier.load(bundle, settings.device, settings.precision), examples
     )
-    write_json_line(scores.model_dump_json()) if wants_json(as_json) else _print_scores({bundle: scores})
+    if wants_json(as_json):
+        write_json_line(json.dumps(scores.model_dump() | {"trust": trust and trust.model_dump()}))
+    else:
+        _print_scores({bundle: scores}, trust)
     if predictions:
         rows = [
             ("public_id", "predicted_rating"),
@@ -148,6 +166,76 @@ def evaluate(
         ]
         with predictions.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows(map(spreadsheet_safe, row) for row in rows)
+
+
+def check(
+    data: Data,
+    *,
+    recipe: RecipeName = "default",
+    only: Only = None,
+    reading: LabelledInput,
+    overrides: Overrides,
+) -> None:
+    """Look for what nearly gives the label away: source, length, a token, duplicates. fit and cv do it too.
+
+    Example: feedlabel train check labelled.csv
+    """
+    examples = _examples(data, reading, only, None)
+    from feedlabel.training.dataset import Dataset
+    from feedlabel.training.shortcuts import LEAST_EXAMPLES, find_shortcuts
+
+    prepared = Dataset.prepare(examples, overrides.recipe(recipe))
+    if len(prepared) < LEAST_EXAMPLES:
+        raise InputError(f"The check needs {LEAST_EXAMPLES} examples, and there are {len(prepared)}.")
+    for shortcut in find_shortcuts(prepared) or ["No shortcut was found."]:
+        print(printable(shortcut))
+
+
+def accelerate(
+    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a starter.")],
+    data: Annotated[list[str], typer.Argument(help="Text like the feed's, with or without labels.")],
+    *,
+    out: Annotated[Path, typer.Option(help="The faster bundle's folder.")],
+    budget: Annotated[
+        float, typer.Option(min=0.01, max=20, help="The points of accuracy that it may cost.")
+    ] = 0.3,
+    as_json: Json = False,
+    reading: LabelledInput,
+    hardware: Hardware,
+    config: Config,
+) -> None:
+    """Put a cheap stage in front of a model, so that only unsure items reach the transformer.
+
+    Example: feedlabel train accelerate my-bundle labelled.csv --out my-fast-bundle
+    """
+    from feedlabel.producer import read
+
+    settings, bad = config.settings(hardware), BadRows()
+    rows = list(bad.good(read(data, reading.options())))
+    bad.exit_if_any()
+    from feedlabel import training
+    from feedlabel.model.device import Device
+
+    examples = [training.Example(row.item, row.label or "") for row in rows]
+    device = Device.choose(settings.device, settings.precision)
+    report = training.accelerate(bundle, examples, out, budget=budget, device=device)
+    if wants_json(as_json):
+        write_json_line(report.model_dump_json())
+    else:
+        table = [
+            (
+                f"{each.budget:g}{' (chosen)' if each is report.chosen else ''}",
+                f"{each.settled:.1%}",
+                f"{each.agreement:.1%}",
+                f"{each.points_lost:.2f}",
+                f"{each.speed_up:g}",
+            )
+            for each in sorted([report.chosen, *report.others], key=lambda each: each.budget)
+        ]
+        print_table([("budget", "settled early", "agreement", "points lost", "model speed-up"), *table])
+    measure = "accuracy" if report.labelled else "agreement, as there are no labels,"
+    note(f"Points are of {measure} on {report.tuned_on:,} texts that no stage was trained on.")
+    note(f"Wrote {report.model} to {out}.")
 
 
 def _examples(
@@ -161,14 +249,20 @@ def _examples(
     return select(read_examples(data, reading.options()), only or [], most)
 
 
-def _print_scores(named: "dict[str, Scores]") -> None:
+def _related(files: list[str] | None, reading: LabelledInput) -> "list[Example]":
+    """Other sets have their own columns, so of the reading options only the groups' applies."""
+    return _examples(files, LabelledInput(group_column=reading.group_column), None, None) if files else []
+
+
+def _print_scores(named: "dict[str, Scores]", trust: "Trust | None") -> None:
     """Each label's scores for the first, then the totals for all."""
     first = next(iter(named.values()))
+    rare = trust.precision_if_rare if trust else {}
     by_label = [
-        (label, *(f"{figure:.3f}" for figure in (row.precision, row.recall, row.f1)), str(row.support))
+        (label, *map(_figure, (row.precision, row.recall, row.f1, rare.get(label))), str(row.support))
         for label, row in first.labels.items()
     ]
-    print_table([("label", "precision", "recall", "F1", "items"), *by_label])
+    print_table([("label", "precision", "recall", "F1", "precision at 1%", "items"), *by_label])
     print()
     shown: tuple[Metric, ...] = ("accuracy", "weighted_f1", "macro_f1")
     totals = [
@@ -176,3 +270,12 @@ def _print_scores(named: "dict[str, Scores]") -> None:
         for name, each in named.items()
     ]
     print_table([("(95% interval)", "accuracy", "weighted F1", "macro F1"), *totals])
+    if trust:
+        print(
+            f"\nSure of {trust.labelled:.1%}, with accuracy {_figure(trust.labelled_accuracy)} on those. "
+            f"Calibration error {trust.calibration_error:.3f}."
+        )
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

@@ -4,6 +4,7 @@ from feedlabel.errors import needs_extra
 
 with needs_extra("model"):
     from feedlabel.model.classifier import Classifier, load_classifiers
+    from feedlabel.model.explanation import explain
     from feedlabel.model.recipe import Recipe
 
-__all__ = ["Classifier", "Recipe", "load_classifiers"]
+__all__ = ["Classifier", "Recipe", "explain", "load_classifiers"]

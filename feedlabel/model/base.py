@@ -52,13 +52,23 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def version_of(name: str) -> str:
+    """Changes whenever the model does: a digest of a folder's files, or the hub's commit."""
+    if Path(name).is_dir():
+        files = sorted(path for path in Path(name).iterdir() if path.is_file())
+        return hashlib.sha256("".join(map(sha256, files)).encode()).hexdigest()[:32]
+    with loading(name):
+        return Path(hf_hub_download(name, "config.json")).parent.name
+
+
 def load_base(
-    recipe: Recipe, auto: Any = transformers.AutoModel, revision: str | None = None, layers: int | None = None
+    recipe: Recipe, auto: Any = transformers.AutoModel, revision: str | None = None
 ) -> tuple[Any, Preprocessor]:
     """The recipe's base model, and its route from text to tokens, held to the model's longest input."""
-    model = _load_model(
-        recipe.base, auto, revision=revision, **({"num_hidden_layers": layers} if layers else {})
-    )
+    config = load_config(recipe.base, revision)
+    if recipe.layers:
+        keep_layers(config, recipe.layers)
+    model = _load_model(recipe.base, auto, revision=revision, config=config)
     tokenizer = load_tokenizer(recipe.base, revision)
     cls_id = tokenizer.bos_token_id if tokenizer.cls_token_id is None else tokenizer.cls_token_id
     sep_id = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
@@ -72,6 +82,17 @@ def load_base(
     return model, Preprocessor(
         recipe.replace(max_tokens=longest), tokenizer.backend_tokenizer, cls_id, sep_id
     )
+
+
+def load_config(name: str, revision: str | None = None) -> Any:
+    with loading(name):
+        return transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
+def keep_layers(config: Any, most: int) -> None:
+    config.num_hidden_layers = min(config.num_hidden_layers, most)
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:most]
 
 
 def load_tokenizer(name: str, revision: str | None = None) -> Any:

@@ -1,15 +1,18 @@
 """Tokens to tensors: windows laid end to end, with no padding."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
-from feedlabel.model.preprocessor import Encoded, Window
+from feedlabel.model.attention import attention
+from feedlabel.model.encoded import Encoded, Window
 
 
 class Run(NamedTuple):
@@ -55,14 +58,25 @@ class Batch:
             for place, token in enumerate(window.ids)
         ]
         return cls(
-            ids=torch.as_tensor(ids, device=device),
-            positions=torch.as_tensor(np.arange(len(ids)) - starts.repeat(lengths), device=device),
-            cls=torch.as_tensor(cls_places + starts.repeat(cls_counts), device=device),
-            cls_counts=torch.as_tensor(cls_counts, device=device),
-            owners=torch.tensor([owner for _, owner in owned], device=device),
+            ids=on_device(ids, device),
+            positions=on_device(np.arange(len(ids)) - starts.repeat(lengths), device),
+            cls=on_device(cls_places + starts.repeat(cls_counts), device),
+            cls_counts=on_device(cls_counts.copy(), device),
+            owners=on_device(np.array([owner for _, owner in owned]), device),
             runs=[Run(len(list(same)), *shape) for shape, same in groupby(shapes)],
             documents=len(documents),
-            blend=torch.tensor(blend, dtype=torch.int64, device=device).reshape(-1, 2).T,
+            blend=on_device(np.array(blend, dtype=np.int64).reshape(-1, 2), device).T,
+        )
+
+    def filled(self, tokens: int, cls: int) -> Self:
+        """For an encoder: with one more window, of no document, that makes up these numbers of tokens."""
+        filler = Run(1, tokens - len(self.ids), cls - len(self.cls))
+        return replace(
+            self,
+            ids=functional.pad(self.ids, (0, filler.length)),
+            positions=functional.pad(self.positions, (0, filler.length)),
+            cls=functional.pad(self.cls, (0, filler.cls)),
+            runs=[*self.runs, filler],
         )
 
     def word_vectors(self, embedding: nn.Module) -> Tensor:
@@ -75,24 +89,41 @@ class Batch:
         means: Tensor = vectors.float().index_add(0, places, embedding(ids).float()) / counts
         return means.to(vectors.dtype)
 
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, *, at_cls: bool, dropout: float) -> Tensor:
+        """Within each window. Each is (tokens, heads, size); `at_cls`, the queries are CLS tokens."""
+
+        def by_run(packed: Tensor, lengths: list[int]) -> list[Tensor]:
+            """A (windows, heads, length, size) view for each run."""
+            parts = packed.split([run.windows * n for run, n in zip(self.runs, lengths, strict=True)])
+            return [
+                part.view(run.windows, length, *packed.shape[1:]).transpose(1, 2)
+                for part, run, length in zip(parts, self.runs, lengths, strict=True)
+            ]
+
+        lengths = [run.length for run in self.runs]
+        queries = by_run(query, [run.cls for run in self.runs] if at_cls else lengths)
+        mixed = [
+            attention(q, k, v, dropout).transpose(1, 2).flatten(0, 1)
+            for q, k, v in zip(queries, by_run(key, lengths), by_run(value, lengths), strict=True)
+        ]
+        return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
+
+    def window_means(self, hidden: Tensor) -> Tensor:
+        """(tokens, width) to (CLS tokens, width): for each, the mean of its window, in float32."""
+        parts = hidden.split([run.windows * run.length for run in self.runs])
+        return torch.cat(
+            [
+                part.view(run.windows, run.length, -1).float().mean(1).repeat_interleave(run.cls, 0)
+                for part, run in zip(parts, self.runs, strict=True)
+            ]
+        )
+
+
+def on_device(values: NDArray[Any], device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU overlaps the work that it already has."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
 
 def _own_windows(document: Encoded) -> list[Window]:
     return document.windows[:1] if document.blended else document.windows
-
-
-def within_budget(documents: Sequence[Encoded], budget: int) -> Iterator[list[int]]:
-    """Indices of the documents, in groups of like length that each hold at most `budget` tokens.
-
-    A document that is over the budget by itself goes alone.
-    """
-    sizes = [document.tokens for document in documents]
-    group: list[int] = []
-    tokens = 0
-    for index in sorted(range(len(sizes)), key=sizes.__getitem__):
-        if group and tokens + sizes[index] > budget:
-            yield group
-            group, tokens = [], 0
-        group.append(index)
-        tokens += sizes[index]
-    if group:
-        yield group

@@ -4,22 +4,24 @@ import hashlib
 import json
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 import transformers
 from pydantic import BaseModel, Field, ValidationError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, load_file, save
 from tokenizers import Tokenizer
 
 from feedlabel.errors import ModelError, describe
 from feedlabel.model.adapter import attach_adapters, merge_adapters
 from feedlabel.model.base import BasePin, empty_base, sha256
+from feedlabel.model.calibration import Calibration
 from feedlabel.model.network import Network
 from feedlabel.model.preprocessor import Preprocessor
 from feedlabel.model.recipe import Recipe
+from feedlabel.model.stages import Stage
 from feedlabel.model.summarisers import load_summariser
 
 FORMAT = 1
@@ -27,7 +29,10 @@ STARTERS = Path(__file__).parent / "starters"
 
 _MANIFEST, _CARD = "bundle.json", "card.json"
 _CONFIG, _TOKENIZER, _WEIGHTS = "config.json", "tokenizer.json", "weights.safetensors"
-_FILES = {_MANIFEST, _CARD, _CONFIG, _TOKENIZER, _WEIGHTS}
+_PARTS = "parts.safetensors"
+_FILES = {_MANIFEST, _CARD, _CONFIG, _TOKENIZER, _WEIGHTS, _PARTS}
+
+Parts = dict[str, dict[str, torch.Tensor]]  # the tensors beside the network's, by what they are for
 
 
 class Manifest(BaseModel):
@@ -38,6 +43,8 @@ class Manifest(BaseModel):
     cls_id: int
     sep_id: int
     base: BasePin | None  # set when the weights are an adapter
+    calibration: Calibration = Calibration()
+    stages: list[Stage] = []
     sha256: dict[str, str]
 
 
@@ -50,11 +57,14 @@ class Bundle:
     labels: list[str]
     preprocessor: Preprocessor
     network: Network
+    parts: Parts = field(default_factory=dict)
+    calibration: Calibration = field(default_factory=Calibration)
+    stages: list[Stage] = field(default_factory=list)
 
     @classmethod
     def load(cls, model: str | Path, summarise_on: torch.device | None = None) -> Self:
         """Open a starter by name, or a folder. Raises ModelError."""
-        folder = _find(model)
+        folder = find_bundle(model)
         manifest, digest = _read_manifest(folder)
         recipe = manifest.recipe
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -68,7 +78,16 @@ class Bundle:
         tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER))
         summariser = load_summariser(recipe.summary, summarise_on or torch.device("cpu"))
         preprocessor = Preprocessor(recipe, tokenizer, manifest.cls_id, manifest.sep_id, summariser)
-        return cls(manifest.name, digest, manifest.labels, preprocessor, network.eval().requires_grad_(False))
+        return cls(
+            name=manifest.name,
+            digest=digest,
+            labels=manifest.labels,
+            preprocessor=preprocessor,
+            network=network.eval().requires_grad_(False),
+            parts=_read_parts(folder, manifest),
+            calibration=manifest.calibration,
+            stages=manifest.stages,
+        )
 
 
 def write_bundle(
@@ -84,7 +103,7 @@ def write_bundle(
     (folder / _WEIGHTS).write_bytes(save({key: value.contiguous() for key, value in weights.items()}))
     preprocessor.tokenizer.save(str(folder / _TOKENIZER), pretty=False)
     network.base.config.to_json_file(folder / _CONFIG)
-    fields = Manifest(
+    manifest = Manifest(
         format=FORMAT,
         name=name,
         labels=labels,
@@ -93,8 +112,34 @@ def write_bundle(
         sep_id=preprocessor.sep_id,
         base=pin,
         sha256={file: sha256(folder / file) for file in (_CONFIG, _TOKENIZER, _WEIGHTS)},
-    ).model_dump(mode="json")
-    _write_json(folder / _MANIFEST, fields | {"digest": _digest(fields)})
+    )
+    _write_manifest(folder, manifest)
+
+
+def amend_bundle(folder: Path, parts: Parts, **changes: Any) -> None:
+    """Add or replace parts, and fields of the manifest, in a bundle that is still being staged."""
+    manifest, _ = _read_manifest(folder)
+    flat = {
+        f"{name}/{key}": tensor.contiguous()
+        for name, tensors in (_read_parts(folder, manifest) | parts).items()
+        for key, tensor in tensors.items()
+    }
+    (folder / _PARTS).write_bytes(save(flat))
+    changes["sha256"] = manifest.sha256 | {_PARTS: sha256(folder / _PARTS)}
+    _write_manifest(folder, manifest.model_copy(update=changes))
+
+
+def copy_bundle(source: Path, folder: Path) -> dict[str, Any]:
+    """Returns its card, which is empty if it has none."""
+    for name in _FILES:
+        if (source / name).exists():
+            shutil.copyfile(source / name, folder / name)
+    return dict(json.loads((folder / _CARD).read_bytes())) if (folder / _CARD).exists() else {}
+
+
+def model_name(folder: Path) -> str:
+    manifest, digest = _read_manifest(folder)
+    return f"{manifest.name}@{digest[:8]}"
 
 
 def write_card(folder: Path, card: dict[str, Any]) -> None:
@@ -131,7 +176,7 @@ class Staging:
             raise ModelError(f"{self.out} holds something other than a bundle. Choose another --out.")
 
 
-def _find(model: str | Path) -> Path:
+def find_bundle(model: str | Path) -> Path:
     starters = {path.parent.name: path.parent for path in STARTERS.glob(f"*/{_MANIFEST}")}
     if isinstance(model, str) and model in starters:
         if (Path(model) / _MANIFEST).exists():
@@ -167,12 +212,25 @@ def _read_manifest(folder: Path) -> tuple[Manifest, str]:
         manifest = Manifest.model_validate(fields)
     except ValidationError as error:
         raise ModelError(f"The bundle {folder} needs a newer feedlabel: {describe(error)}") from None
-    for file in (_CONFIG, _TOKENIZER, _WEIGHTS):
+    for file in (_CONFIG, _TOKENIZER, _WEIGHTS, *({_PARTS} & manifest.sha256.keys())):
         if not (folder / file).is_file():
             raise damaged(f"{file} is missing")
         if sha256(folder / file) != manifest.sha256.get(file):
             raise damaged(f"{file} does not match its checksum")
     return manifest, digest
+
+
+def _read_parts(folder: Path, manifest: Manifest) -> Parts:
+    parts: Parts = {}
+    for path, tensor in (load((folder / _PARTS).read_bytes()) if _PARTS in manifest.sha256 else {}).items():
+        name, _, key = path.partition("/")
+        parts.setdefault(name, {})[key] = tensor
+    return parts
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    fields = manifest.model_dump(mode="json")
+    _write_json(folder / _MANIFEST, fields | {"digest": _digest(fields)})
 
 
 def _digest(fields: dict[str, Any]) -> str:

@@ -6,8 +6,7 @@ from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from feedlabel.model.text import Document
-
+Given = TypeVar("Given")
 Value = TypeVar("Value", bound=BaseModel)
 
 
@@ -25,17 +24,18 @@ class Cache(Protocol):
 
 def through_cache(
     cache: Cache | None,
-    documents: Mapping[str, Document],
-    compute: Callable[[list[Document]], Sequence[Value]],
+    documents: Mapping[str, Given],
+    compute: Callable[[list[Given]], Sequence[Value]],
     value_type: type[Value],
+    usable: Callable[[Value], bool] | None = None,
 ) -> tuple[dict[str, Value], set[str]]:
     """The value under each key, and the keys whose values had to be computed."""
     known = {}
     for key, stored in (cache.get(list(documents)) if cache else {}).items():
         with suppress(ValidationError):  # a spoilt entry is a miss, and is overwritten
             known[key] = value_type.model_validate_json(stored)
-    missing = [key for key in documents if key not in known]
-    fresh = dict(zip(missing, compute([documents[key] for key in missing]), strict=True))
+    missing = [key for key in documents if key not in known or (usable and not usable(known[key]))]
+    fresh = dict(zip(missing, compute([documents[key] for key in missing]) if missing else [], strict=True))
     if cache:
         cache.put({key: value.model_dump_json().encode() for key, value in fresh.items()})
     return known | fresh, set(fresh)

@@ -1,45 +1,72 @@
 """Items in, results out. `feedlabel classify` and the worker both label through this."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Protocol, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from feedlabel.errors import ModelError
-from feedlabel.model.batch import Batch, within_budget
+from feedlabel.model import ngrams
 from feedlabel.model.bundle import Bundle
 from feedlabel.model.cache import Cache, through_cache
+from feedlabel.model.calibration import Calibration
 from feedlabel.model.device import Device
+from feedlabel.model.encoded import Encoded
 from feedlabel.model.language import foreign_language
-from feedlabel.model.preprocessor import Encoded, summary_key
+from feedlabel.model.preprocessor import summary_key
+from feedlabel.model.serving import engine_for
+from feedlabel.model.stages import FULL_MODEL
 from feedlabel.model.text import Document
 from feedlabel.schemas import KINDS, Item, Kind, Result
 from feedlabel.settings import Precision, Settings
 
+_PROBES = [
+    Document("", "Heavy rain is expected across the north tonight."),
+    Document("", "@user you won't BELIEVE what they found in the water!!! #truth"),
+    Document("Council approves new bridge", "The vote was 7 to 2. Work starts in May, the mayor said."),
+]
+
 
 class Scored(BaseModel):
-    """What a model makes of one document."""
+    """What a model makes of one document. With a `reason`, it made nothing of it."""
 
     scores: dict[str, float]
     coverage: float
+    decided_by: str = FULL_MODEL
+    reason: str | None = None
 
     @property
     def label(self) -> str:
         return max(self.scores, key=self.scores.__getitem__)
 
 
+class Overseer(Protocol):
+    """Watches the cheap stages, and may rule some out."""
+
+    @property
+    def distrusted(self) -> Collection[str]: ...
+
+    def review(self, documents: Sequence[Document], scored: Sequence[Scored]) -> None: ...
+
+
 class Classifier:
-    """A bundle on a device. Threads may share one."""
+    """A bundle on a device. It takes the bundle's network over. Threads may share one."""
 
     def __init__(self, bundle: Bundle, device: Device) -> None:
         self.bundle, self.device = bundle, device
         self.model = f"{bundle.name}@{bundle.digest[:8]}"
-        bundle.network.to(device.where)
-        # Parameters only: rotary models keep frequencies in buffers, which must stay in float32.
-        for parameter in bundle.network.base.parameters():
-            parameter.data = parameter.data.to(device.dtype, copy=True)
+        route, parts = bundle.preprocessor, bundle.parts
+        probes = route.without_summariser().encode(_PROBES)
+        self.engine, self.runs_on = engine_for(
+            bundle.network, parts.get("ranges"), device, probes, route.recipe.max_tokens
+        )
+        self._beside = ngrams.Ngrams.of(parts["ngrams"]) if route.recipe.ngram_weight else None
+        self._stages = [(stage, ngrams.Ngrams.of(parts[f"stage-{stage.name}"])) for stage in bundle.stages]
 
     @classmethod
     def load(cls, model: str | Path, device: str = "auto", precision: Precision = "auto") -> Self:
@@ -54,84 +81,126 @@ class Classifier:
         return [self.bundle.network, *([summarising] if summarising else [])]
 
     def classify(
-        self, items: Sequence[Item], kind: Kind | None = None, cache: Cache | None = None
+        self,
+        items: Sequence[Item],
+        kind: Kind | None = None,
+        cache: Cache | None = None,
+        overseer: Overseer | None = None,
     ) -> list[Result]:
         """One result for each item, in order. Each distinct text is scored once."""
-        documents = [self.bundle.preprocessor.document(item) for item in items]
-        reasons = [self._unsupported_because(document) for document in documents]
-        space = f"scores:{self.bundle.digest[:32]}"
-        keys = [
-            None if reason else f"{space}:{each.hash}"
-            for each, reason in zip(documents, reasons, strict=True)
-        ]
-        distinct = {key: document for key, document in zip(keys, documents, strict=True) if key}
-        scored, fresh = through_cache(cache, distinct, lambda new: self.score(new, cache=cache), Scored)
+        route, space = self.bundle.preprocessor, f"scores:{self.bundle.digest[:32]}"
+        documents = [route.document(item) for item in items]
+        keys = [f"{space}:{document.hash}" for document in documents]
+        distinct, distrusted = (
+            dict(zip(keys, documents, strict=True)),
+            overseer.distrusted if overseer else (),
+        )
+        scored, fresh = through_cache(
+            cache,
+            distinct,
+            lambda new: self._judge(new, cache, overseer),
+            Scored,
+            usable=(lambda found: found.decided_by not in distrusted) if distrusted else None,
+        )
         if cache:
-            uses = [(item.id, key) for item, key in zip(items, keys, strict=True) if key]
-            if (summariser := self.bundle.preprocessor.summariser) and summariser.cache_name:
+            uses = [(item.id, key) for item, key in zip(items, keys, strict=True)]
+            if (summariser := route.summariser) and summariser.cache_name:
                 uses += [(item_id, summary_key(summariser, distinct[key])) for item_id, key in uses]
             cache.credit(uses)
-        results = []
-        for item, key, reason in zip(items, keys, reasons, strict=True):
-            if key:
-                results.append(self._result(item, kind, scored[key], cached=key not in fresh))
-                fresh.discard(key)
-            else:
-                results.append(
-                    Result(
-                        id=item.id,
-                        kind=kind or item.kind,
-                        status="unsupported",
-                        reason=reason,
-                        model=self.model,
-                    )
-                )
+        results, now = [], datetime.now(UTC)
+        for item, key in zip(items, keys, strict=True):
+            results.append(self._result(item.id, kind or item.kind, scored[key], key not in fresh, now))
+            fresh.discard(key)
         return results
 
     def check(self) -> None:
         """Score a full-length text. Raises ModelError if the model or its device cannot."""
         sentences = min(self.bundle.preprocessor.recipe.most_tokens, self.device.batch_tokens) // 8 + 1
         try:
-            self.score(
+            self.logits(
                 [Document("A probe", " ".join(f"This is line {n} of a test." for n in range(sentences)))]
             )
         except Exception as error:
             raise ModelError(
-                f"{self.model} fails on {self.device}. {type(error).__name__}: {error}"
+                f"{self.model} fails on {self.runs_on}. {type(error).__name__}: {error}"
             ) from error
 
-    def score(self, documents: Sequence[Document], cache: Cache | None = None) -> list[Scored]:
-        """The cache is for summaries."""
+    def score(
+        self, documents: Sequence[Document], cache: Cache | None = None, without: Collection[str] = ()
+    ) -> list[Scored]:
+        """Through each stage that is not in `without`, then the full model. The cache is for summaries."""
+        labels, calibration = self.bundle.labels, self.bundle.calibration
+        scored: dict[int, Scored] = {}
+        waiting = list(range(len(documents)))
+
+        def settle(index: int, row: list[float], coverage: float, stage: str) -> None:
+            scores = dict(zip(labels, row, strict=True))
+            scored[index] = Scored(scores=scores, coverage=round(coverage, 6), decided_by=stage)
+
+        for stage, model in self._stages:
+            if waiting and stage.name not in without:
+                logits = model.logits([documents[index] for index in waiting])
+                scores = Calibration(temperature=stage.temperature).scores(logits)
+                sure = (scores.max(1) >= stage.threshold) & calibration.sure(scores, labels)
+                for index, row in zip(np.array(waiting)[sure].tolist(), scores[sure].tolist(), strict=True):
+                    settle(index, row, ngrams.coverage(documents[index]), stage.name)
+                waiting = np.array(waiting)[~sure].tolist()
+        if waiting:
+            logits, coverages = self.logits([documents[index] for index in waiting], cache)
+            for index, row, read in zip(waiting, calibration.scores(logits).tolist(), coverages, strict=True):
+                settle(index, row, read, FULL_MODEL)
+        return [scored[index] for index in range(len(documents))]
+
+    def logits(
+        self, documents: Sequence[Document], cache: Cache | None = None
+    ) -> tuple[NDArray[Any], list[float]]:
+        """The full model's, before calibration, and the share of each document that it read."""
         encoded = self.bundle.preprocessor.encode(documents, cache)
-        probabilities = torch.empty(len(encoded), len(self.bundle.labels), dtype=torch.float64)
-        for group in within_budget(encoded, self.device.batch_tokens):
-            probabilities[group] = self._forward([encoded[index] for index in group])
-        if not probabilities.isfinite().all():
-            raise ModelError(f"The model {self.model} gives scores that are not numbers, on {self.device}.")
+        logits = self._forward(encoded).numpy()
+        if self._beside:
+            logits = logits + self.bundle.preprocessor.recipe.ngram_weight * self._beside.logits(documents)
+        if not np.isfinite(logits).all():
+            raise ModelError(f"The model {self.model} gives scores that are not numbers, on {self.runs_on}.")
+        return logits, [each.coverage for each in encoded]
+
+    def _forward(self, encoded: list[Encoded]) -> torch.Tensor:
+        return self.engine(encoded)
+
+    def _judge(
+        self, documents: list[Document], cache: Cache | None, overseer: Overseer | None
+    ) -> list[Scored]:
+        reasons = [self.unsupported_because(document) for document in documents]
+        readable = [document for document, reason in zip(documents, reasons, strict=True) if not reason]
+        distrusted = set(overseer.distrusted if overseer else ())
+        scored = self.score(readable, cache, distrusted)
+        if overseer:
+            overseer.review(readable, scored)
+            if set(overseer.distrusted) - distrusted:  # this very batch showed a stage to be wrong
+                scored = self.score(readable, cache, overseer.distrusted)
+        answers = iter(scored)
         return [
-            Scored(scores=dict(zip(self.bundle.labels, row, strict=True)), coverage=round(each.coverage, 6))
-            for row, each in zip(probabilities.round(decimals=6).tolist(), encoded, strict=True)
+            Scored(scores={}, coverage=0, reason=reason) if reason else next(answers) for reason in reasons
         ]
 
-    @torch.no_grad()
-    def _forward(self, encoded: list[Encoded]) -> torch.Tensor:
-        logits: torch.Tensor = self.bundle.network(Batch.pack(encoded, self.device.where))
-        return logits.cpu().double().softmax(-1)
-
-    def _result(self, item: Item, kind: Kind | None, scored: Scored, cached: bool) -> Result:
+    def _result(self, item_id: str, kind: Kind, scored: Scored, cached: bool, now: datetime) -> Result:
+        if scored.reason:
+            return Result(id=item_id, kind=kind, status="unsupported", reason=scored.reason, model=self.model)
+        label = scored.label
+        sure = scored.scores[label] >= self.bundle.calibration.thresholds.get(label, 0)
         return Result(
-            id=item.id,
-            kind=kind or item.kind,
-            status="labelled",
-            label=scored.label,
+            id=item_id,
+            kind=kind,
+            status="labelled" if sure else "uncertain",
+            label=label if sure else None,
             scores=scored.scores,
             model=self.model,
-            decided_by="transformer",
+            decided_by=scored.decided_by,
             cached=cached,
             coverage=scored.coverage,
+            labelled_at=now,
         )
 
-    def _unsupported_because(self, document: Document) -> str | None:
+    def unsupported_because(self, document: Document) -> str | None:
         known = self.bundle.preprocessor.recipe.languages
         if document.is_empty:
             return "no text"

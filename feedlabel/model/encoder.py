@@ -10,9 +10,8 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from feedlabel.model.batch import Batch, Run
+from feedlabel.model.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -20,30 +19,65 @@ class _Family:
     """Where a model family keeps each part of the post-norm transformer layer that they all share."""
 
     layers: str
-    projections: tuple[str, str, str]  # query, key, value
-    attention_out: tuple[str, ...]
-    attention_norm: str
-    feed_forward: tuple[str, ...]
-    out_norm: str
+    parts: dict[str, str]  # by the names that `Block` gives them; a part that is absent does nothing
 
 
 _BERT = _Family(
-    layers="encoder.layer",
-    projections=("attention.self.query", "attention.self.key", "attention.self.value"),
-    attention_out=("attention.output.dense", "attention.output.dropout"),
-    attention_norm="attention.output.LayerNorm",
-    feed_forward=("intermediate", "output.dense", "output.dropout"),
-    out_norm="output.LayerNorm",
+    "encoder.layer",
+    {
+        "query": "attention.self.query",
+        "key": "attention.self.key",
+        "value": "attention.self.value",
+        "merge": "attention.output.dense",
+        "merge_dropout": "attention.output.dropout",
+        "attention_norm": "attention.output.LayerNorm",
+        "up": "intermediate.dense",
+        "activation": "intermediate.intermediate_act_fn",
+        "down": "output.dense",
+        "down_dropout": "output.dropout",
+        "out_norm": "output.LayerNorm",
+    },
 )
 _DISTILBERT = _Family(
-    layers="transformer.layer",
-    projections=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
-    attention_out=("attention.out_lin",),
-    attention_norm="sa_layer_norm",
-    feed_forward=("ffn",),
-    out_norm="output_layer_norm",
+    "transformer.layer",
+    {
+        "query": "attention.q_lin",
+        "key": "attention.k_lin",
+        "value": "attention.v_lin",
+        "merge": "attention.out_lin",
+        "attention_norm": "sa_layer_norm",
+        "up": "ffn.lin1",
+        "activation": "ffn.activation",
+        "down": "ffn.lin2",
+        "down_dropout": "ffn.dropout",
+        "out_norm": "output_layer_norm",
+    },
 )
 _FAMILIES = {"bert": _BERT, "roberta": _BERT, "xlm-roberta": _BERT, "distilbert": _DISTILBERT}
+
+
+class Block:
+    """A layer's three dense steps, on transformers' own modules. int8.py has them in whole numbers."""
+
+    def __init__(self, layer: nn.Module, parts: dict[str, str]) -> None:
+        self.layer, self.parts = layer, parts
+
+    def part(self, name: str) -> Any:
+        """Looked up each time, since adapters come and go."""
+        return attrgetter(self.parts[name])(self.layer)
+
+    def run(self, hidden: Tensor, *names: str) -> Tensor:
+        return through(self.layer, tuple(self.parts[name] for name in names if name in self.parts), hidden)
+
+    def project(self, wanted: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.run(wanted, "query"), self.run(context, "key"), self.run(context, "value")
+
+    def add_attention(self, hidden: Tensor, mixed: Tensor) -> Tensor:
+        """May overwrite `hidden`, as may `add_feed_forward`."""
+        return hidden + self.run(mixed, "merge", "merge_dropout")
+
+    def add_feed_forward(self, hidden: Tensor) -> Tensor:
+        return hidden + self.run(hidden, "up", "activation", "down", "down_dropout")
 
 
 class Encoder(Protocol):
@@ -51,10 +85,11 @@ class Encoder(Protocol):
         """(CLS tokens, width), in the order of `batch.cls`."""
 
 
-def encoder_for(model: Any, attention_dropout: float = 0.0) -> Encoder:
+def encoder_for(model: Any, attention_dropout: float = 0.0, pooled: bool = False) -> Encoder:
+    """With `pooled`, a CLS token's vector is its window's mean, over the upper half of the layers."""
     if model.config.model_type in _FAMILIES and not getattr(model.config, "is_decoder", False):
-        return PackedEncoder(model, attention_dropout)
-    return StockEncoder(model)
+        return PackedEncoder(model, attention_dropout, pooled)
+    return StockEncoder(model, pooled)
 
 
 def first_position(model: Any) -> int:
@@ -66,18 +101,19 @@ def first_position(model: Any) -> int:
 class PackedEncoder:
     """BERT, RoBERTa and DistilBERT with no padding, and the last layer only at the CLS tokens."""
 
-    def __init__(self, model: Any, attention_dropout: float) -> None:
-        self.model = model
+    def __init__(self, model: Any, attention_dropout: float, pooled: bool) -> None:
+        self.model, self.attention_dropout, self.pooled = model, attention_dropout, pooled
         self.family = _FAMILIES[model.config.model_type]
-        self.attention_dropout = attention_dropout
+        self.blocks = [Block(layer, self.family.parts) for layer in attrgetter(self.family.layers)(model)]
 
     def __call__(self, batch: Batch) -> Tensor:
-        *layers, last = attrgetter(self.family.layers)(self.model)
         hidden = self._embed(batch)  # (tokens, width)
-        lengths = [run.length for run in batch.runs]
-        for layer in layers:
-            hidden = self._layer(layer, hidden, hidden, batch.runs, lengths)
-        return self._layer(last, hidden[batch.cls], hidden, batch.runs, [run.cls for run in batch.runs])
+        means = []
+        for number, block in enumerate(self.blocks, start=1):
+            hidden = self._layer(block, hidden, batch, at_cls=number == len(self.blocks) and not self.pooled)
+            if self.pooled and number > len(self.blocks) // 2:
+                means.append(batch.window_means(hidden))
+        return torch.stack(means).mean(0) if self.pooled else hidden
 
     def _embed(self, batch: Batch) -> Tensor:
         embeddings = self.model.embeddings
@@ -89,39 +125,13 @@ class PackedEncoder:
         # Narrow from the start, as in serving. Left in float32, it would be cast again for each linear layer.
         return hidden.bfloat16() if torch.is_autocast_enabled("cpu") else hidden
 
-    def _layer(
-        self, layer: nn.Module, wanted: Tensor, context: Tensor, runs: list[Run], counts: list[int]
-    ) -> Tensor:
-        """The layer's output at the `wanted` tokens: `counts[i]` of them in each window of run i."""
-        family = self.family
-        query, key, value = attrgetter(*family.projections)(layer)
-        mixed = self._attend(query(wanted), key(context), value(context), runs, counts)
-        hidden = wanted + through(layer, family.attention_out, mixed)
-        hidden = through(layer, (family.attention_norm,), hidden)
-        return through(layer, (family.out_norm,), hidden + through(layer, family.feed_forward, hidden))
-
-    def _attend(
-        self, query: Tensor, key: Tensor, value: Tensor, runs: list[Run], counts: list[int]
-    ) -> Tensor:
-        heads = self.model.config.num_attention_heads
+    def _layer(self, block: Block, context: Tensor, batch: Batch, at_cls: bool) -> Tensor:
+        wanted, heads = context[batch.cls] if at_cls else context, self.model.config.num_attention_heads
+        query, key, value = (each.unflatten(1, (heads, -1)) for each in block.project(wanted, context))
         dropout = self.attention_dropout if self.model.training else 0.0
-
-        def by_run(packed: Tensor, lengths: list[int]) -> list[Tensor]:
-            """(tokens, width) to a (windows, heads, length, width / heads) view for each run."""
-            parts = packed.split([run.windows * length for run, length in zip(runs, lengths, strict=True)])
-            return [
-                part.view(run.windows, length, heads, -1).transpose(1, 2)
-                for part, run, length in zip(parts, runs, lengths, strict=True)
-            ]
-
-        lengths = [run.length for run in runs]
-        mixed = [
-            functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
-            for q, k, v in zip(
-                by_run(query, counts), by_run(key, lengths), by_run(value, lengths), strict=True
-            )
-        ]
-        return torch.cat([part.transpose(1, 2).reshape(-1, query.shape[-1]) for part in mixed])
+        mixed = batch.attend(query, key, value, at_cls=at_cls, dropout=dropout).flatten(1)
+        hidden = block.run(block.add_attention(wanted, mixed), "attention_norm")
+        return block.run(block.add_feed_forward(hidden), "out_norm")
 
 
 def through(parent: nn.Module, names: tuple[str, ...], hidden: Tensor) -> Tensor:
@@ -133,8 +143,8 @@ def through(parent: nn.Module, names: tuple[str, ...], hidden: Tensor) -> Tensor
 class StockEncoder:
     """Any other encoder, padded, through transformers' own forward pass."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: Any, pooled: bool) -> None:
+        self.model, self.pooled = model, pooled
 
     def __call__(self, batch: Batch) -> Tensor:
         lengths = [run.length for run in batch.runs for _ in range(run.windows)]
@@ -143,5 +153,11 @@ class StockEncoder:
         vectors = batch.word_vectors(self.model.get_input_embeddings())
         padded = vectors.new_zeros(*real.shape, vectors.shape[-1])
         padded[real] = vectors
-        hidden: Tensor = self.model(inputs_embeds=padded, attention_mask=real.long()).last_hidden_state
+        out = self.model(inputs_embeds=padded, attention_mask=real.long(), output_hidden_states=self.pooled)
+        if self.pooled:
+            layers = out.hidden_states[1:]
+            return torch.stack([batch.window_means(each[real]) for each in layers[len(layers) // 2 :]]).mean(
+                0
+            )
+        hidden: Tensor = out.last_hidden_state
         return hidden[real][batch.cls]

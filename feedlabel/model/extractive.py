@@ -9,9 +9,10 @@ import torch
 from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 
-from feedlabel.model.batch import Batch, within_budget
+from feedlabel.model.batch import Batch
+from feedlabel.model.encoded import Encoded, Window, within_budget
 from feedlabel.model.encoder import encoder_for
-from feedlabel.model.preprocessor import Encoded, Preprocessor, Window
+from feedlabel.model.preprocessor import Preprocessor
 from feedlabel.model.sentences import split_sentences
 from feedlabel.model.summaries import Summary, seed_of, selection
 from feedlabel.model.text import Document

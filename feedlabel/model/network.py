@@ -30,9 +30,15 @@ class Head(nn.Module):
 
     def forward(self, vectors: Tensor, batch: Batch) -> Tensor:
         """(CLS tokens, width) to (documents, labels)."""
+        pooled = self.pool(vectors, batch)
+        logits: Tensor = self.out(self.dropout(self.dense(pooled).relu() if self.dense else pooled))
+        return logits
+
+    def pool(self, vectors: Tensor, batch: Batch) -> Tensor:
+        """A vector for each document. Nothing here makes the host wait for a GPU."""
         present = torch.arange(self.slots, device=vectors.device) < batch.cls_counts[:, None]
         slots = vectors.new_zeros(*present.shape, vectors.shape[-1])  # (windows, slots, width)
-        slots[present] = vectors
+        slots = slots.masked_scatter(present[..., None], vectors)
         if self.kind == "concat":
             pooled = slots.flatten(1)
         elif self.kind == "attention":
@@ -41,17 +47,22 @@ class Head(nn.Module):
         else:
             pooled = slots.sum(1) / batch.cls_counts[:, None]
         totals = pooled.new_zeros(batch.documents, pooled.shape[-1]).index_add(0, batch.owners, pooled)
-        pooled = totals / batch.owners.bincount()[:, None]
-        logits: Tensor = self.out(self.dropout(self.dense(pooled).relu() if self.dense else pooled))
-        return logits
+        counts = pooled.new_zeros(batch.documents).index_add(0, batch.owners, pooled.new_ones(len(pooled)))
+        return totals / counts[:, None]
 
 
 class Network(nn.Module):
     def __init__(self, base: Any, recipe: Recipe, labels: int) -> None:
         super().__init__()
         self.base = base
-        self.encoder = encoder_for(base, recipe.training.attention_dropout)
+        self.encoder = encoder_for(base, recipe.training.attention_dropout, recipe.pooling == "tokens")
         self.head = Head(recipe, base.config.hidden_size, labels)
+
+    def place(self, where: torch.device, dtype: torch.dtype) -> None:
+        """For serving. Parameters only: rotary models keep frequencies in buffers, which need float32."""
+        self.to(where)
+        for parameter in self.base.parameters():
+            parameter.data = parameter.data.to(dtype, copy=True)
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits, (documents, labels). The head works in float32 whatever the encoder's type."""

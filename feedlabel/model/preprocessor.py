@@ -1,12 +1,12 @@
 """The one route from text to tokens: normalise, summarise, lay out. Training and serving both call it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 from tokenizers import Encoding, Tokenizer
 
 from feedlabel.model.cache import Cache, through_cache
+from feedlabel.model.encoded import Encoded, Window
 from feedlabel.model.layouts import layout_of
 from feedlabel.model.recipe import Recipe
 from feedlabel.model.summaries import Summariser, Summary
@@ -15,27 +15,6 @@ from feedlabel.schemas import Item
 
 # Prose averages under 5 characters a token. Cutting here bounds the tokeniser's time on a huge text.
 MOST_CHARACTERS_PER_TOKEN = 16
-
-
-@dataclass(frozen=True, slots=True)
-class Window:
-    """One sequence for the encoder."""
-
-    ids: list[int]
-    cls: list[int]  # the positions of its CLS tokens
-
-
-@dataclass(frozen=True, slots=True)
-class Encoded:
-    """What the model reads of one document."""
-
-    windows: list[Window]
-    coverage: float
-    blended: bool = False  # the windows' embeddings are averaged into one sequence
-
-    @property
-    def tokens(self) -> int:
-        return sum(len(window.ids) for window in self.windows)
 
 
 class Preprocessor:
@@ -52,6 +31,9 @@ class Preprocessor:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # a "[CLS]" typed in a post is ordinary text
+
+    def without_summariser(self) -> "Preprocessor":
+        return Preprocessor(self.recipe, self.tokenizer, self.cls_id, self.sep_id)
 
     def document(self, item: Item) -> Document:
         return document_of(item, self.recipe)

@@ -44,6 +44,7 @@ class Training(Optimising):
     validation: float = Field(0.2, gt=0, le=0.5)
     freeze_embeddings: bool = True
     adapter_rank: int | None = Field(None, ge=1)
+    probe_below: int = Field(0, ge=0)  # with fewer examples than this, only a linear head is fitted
     seed: int = Field(42, ge=0, lt=2**32)
 
 
@@ -56,11 +57,28 @@ class Pretraining(Optimising):
     schedule: Literal["linear", "constant"] = "constant"
 
 
+class Related(Section):
+    """The first round of fine-tuning, on the files given with --related."""
+
+    epochs: int = Field(1, ge=1)
+    batch_size: int = Field(8, ge=1)
+    max_tokens: int = Field(256, ge=8)
+
+
+class Abstention(Section):
+    """How likely a label must be to be right, or the result is `uncertain`."""
+
+    certainty: float = Field(0.5, ge=0, lt=1)
+    accusing_certainty: float = Field(0.8, ge=0, lt=1)
+    accusing: list[str] = ["fake", "false", "partially false", "satire"]
+
+
 class Recipe(Section):
     """docs/recipes.md explains each option."""
 
     base: str = "distilbert/distilroberta-base"
-    links: Literal["drop", "keep"] = "drop"
+    layers: int | None = Field(None, ge=1)
+    links: Literal["drop", "mask", "keep"] = "drop"
     handles: Literal["mask", "keep"] = "mask"
     languages: list[str] | None = None  # None until `fit` has seen the data; empty for any
     fields: Literal["both", "title", "body"] = "both"
@@ -71,16 +89,20 @@ class Recipe(Section):
     max_windows: int = Field(16, ge=1, le=256)
     window_overlap: int = Field(50, ge=0)
     averaging: Literal["outputs", "embeddings"] = "outputs"
+    pooling: Literal["cls", "tokens"] = "cls"
     head: Literal["mean", "attention", "concat", "linear"] = "mean"
+    ngram_weight: float = Field(0.0, ge=0)
     summary: Summarising = Summarising()
     pretraining: Pretraining = Pretraining()
+    related: Related = Related()
     training: Training = Training()
+    abstention: Abstention = Abstention()
     search: dict[str, list[Any]] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.training.adapter_rank and self.pretraining.corpus != "none":
-            raise ValueError("an adapter needs an unchanged base: run `train pretrain` first, and use --base")
+        if self.training.probe_below and self.head != "linear":
+            raise ValueError("probe_below needs head = 'linear'")
         if self.summary.method != "none" and self.fields == "title":
             raise ValueError("a summary is made of the body, which fields = 'title' leaves out")
         if {"adapter_rank", "seed", "validation"} & set(self.search) or not self.candidates():

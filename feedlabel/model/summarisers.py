@@ -9,7 +9,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from feedlabel.errors import ModelError
-from feedlabel.model.base import load_base, loading, sha256
+from feedlabel.model.base import load_base, load_config, loading, version_of
 from feedlabel.model.recipe import Recipe, Summarising
 from feedlabel.model.summaries import SimSents, Summariser
 
@@ -25,8 +25,7 @@ def pinned(options: Summarising) -> Summarising:
         return options
     name = options.model or _DEFAULT_MODELS[options.method]
     if Path(name).is_dir():
-        files = sorted(path for path in Path(name).iterdir() if path.is_file())
-        name, revision = str(Path(name).resolve()), _digest("".join(map(sha256, files)))
+        name, revision = str(Path(name).resolve()), version_of(name)
         if options.revision not in (None, revision):
             raise ModelError(f"The summariser in {name} has changed since this recipe was trained.")
     else:
@@ -48,11 +47,10 @@ def load_summariser(options: Summarising, device: torch.device) -> Summariser | 
     if options.method == "extractive":
         from feedlabel.model.extractive import SENTENCE_TOKENS, Extractive
 
-        with loading(name):
-            layers = transformers.AutoConfig.from_pretrained(name, revision=revision).num_hidden_layers
         # Miller takes the last layer but one, which is less shaped by the pre-training task.
-        recipe = Recipe(base=name, max_tokens=SENTENCE_TOKENS)
-        model, route = load_base(recipe, revision=revision, layers=max(layers - 1, 1))
+        layers = max(load_config(name, revision).num_hidden_layers - 1, 1)
+        recipe = Recipe(base=name, max_tokens=SENTENCE_TOKENS, layers=layers)
+        model, route = load_base(recipe, revision=revision)
         return Extractive(model.to(device), route, options.ratio, cache_name)
 
     from feedlabel.model.abstractive import Abstractive

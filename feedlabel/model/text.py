@@ -51,8 +51,8 @@ def normalise(text: str, recipe: Recipe) -> str:
     if _NEEDS_REPAIR.search(text):
         text = ftfy.fix_text(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)), _REPAIRS)
         text = _EMOJI.sub(_emoji_name, unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)))
-    if recipe.links == "drop":
-        text = _LINK.sub(" ", text)
+    if recipe.links != "keep":
+        text = _LINK.sub(" " if recipe.links == "drop" else " http://link ", text)
     if recipe.handles == "mask":
         text = _HANDLE.sub("@user", text)
     return " ".join(text.split())
