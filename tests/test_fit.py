@@ -8,7 +8,7 @@ from support import TINY, assert_one_clear_error, cli, examples, json_lines, wri
 
 from feedlabel.errors import InputError, ModelError
 from feedlabel.model import Classifier, Recipe
-from feedlabel.model.network import Network
+from feedlabel.model.network import Head
 from feedlabel.schemas import Item
 from feedlabel.training import Example, fit, fitting, read_examples
 from feedlabel.training.dataset import Dataset
@@ -51,11 +51,11 @@ def test_training_and_serving_build_identical_tensors(tmp_path, tiny_recipe, mon
         ),
         Item(id="b", text="Goal after goal. " * 300),
     ]
-    batches, forward = [], Network.forward
-    monkeypatch.setattr(Network, "forward", lambda self, batch: batches.append(batch) or forward(self, batch))
+    batches, forward = [], Head.forward
+    monkeypatch.setattr(Head, "forward", lambda *given: batches.append(given[-1]) or forward(*given))
     recipe = tiny_recipe.replace(layout=layout, epochs=1, batch_size=1)
     fit([Example(item, item.id) for item in awkward], tmp_path / "out", recipe, held_out=0)
-    trained = sorted(batches, key=lambda batch: len(batch.ids))
+    trained = sorted(batches[:2], key=lambda batch: len(batch.ids))
     batches.clear()
     classifier = Classifier.load(tmp_path / "out")
     for item in awkward:

@@ -96,6 +96,18 @@ def test_a_worker_serves_metrics_on_loopback_logs_json_with_no_text_and_idles_qu
     assert process.returncode == 0
 
 
+def test_a_fleet_labels_each_record_once_and_stops_as_one(settings):
+    command = [*FEEDLABEL, "worker", "--processes", "2", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, env=environment(settings), stderr=subprocess.PIPE, text=True) as leader:
+        try:
+            produce(settings, [each.item for each in examples(60)])
+            results, _ = outcomes(settings, 60)
+        finally:
+            leader.terminate()
+        log = leader.stderr.read()  # it ends once the last process has
+    assert (leader.returncode, len(results), log.count("Stopped.")) == (0, 60, 2), log
+
+
 def test_the_default_listener_is_loopback_and_makes_way_for_another_worker(settings):
     [port] = free_ports(1)
     assert Settings().listen.startswith("127.0.0.1:")

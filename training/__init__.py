@@ -1,6 +1,12 @@
 """Labelled examples in; a bundle, a pre-trained base or a report out."""
 
+import os
+
 from feedlabel.errors import needs_extra
+
+# oneDNN keeps a kernel for each shape. In training few shapes recur, and the kept ones pin gigabytes of heap.
+for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_variable, "128")
 
 with needs_extra("model"):
     from feedlabel.training.acceleration import accelerate

@@ -35,6 +35,7 @@ from feedlabel.training.linear import Floats, fit_ngrams
 _OTHER_BUDGETS = (0.1, 0.3, 1.0, 3.0)
 _TUNING_SHARE, _LEAST_TUNING, _MOST_TUNING = 0.25, 1000, 10_000
 _LEAST_GAIN = 1.1
+_LEAST_PRICE = 0.25
 _TIGHTEST_BOUND = 0.98
 
 
@@ -45,7 +46,7 @@ class Choice(BaseModel):
     threshold: float | None  # None if no threshold keeps within it
     settled: float = 0
     agreement: float = 1  # with the full model, over all texts
-    points_lost: float = 0  # of accuracy or, without labels, of agreement
+    points_lost: float = 0  # estimated: of accuracy or, without labels, of agreement
     speed_up: float = 1  # of the models alone, estimated
 
 
@@ -126,11 +127,14 @@ class _Trial:
         answers, self.scores = cheap.argmax(1)[order], cheap.max(1)[order]
         self.differing = (answers != full[order]).cumsum()
         truth = full if truth is None else truth
-        self.lost = ((full == truth)[order].astype(int) - (answers == truth[order])).cumsum()
+        # A few hundred labels cannot show 0.3 points directly: lucky disagreements hide real losses. So each
+        # has one price, the net share of all of them that the stage loses, with two more taken as lost.
+        net = (full == truth).sum() - (cheap.argmax(1) == truth).sum()
+        self.price = max((net + 2) / ((cheap.argmax(1) != full).sum() + 2), _LEAST_PRICE)
 
     def within(self, budget: float) -> Choice:
-        # One more loss is counted than was seen, as in conformal risk control: the next text may be one.
-        allowed = (self.lost + 1) / (self.count + 1) <= budget / 100
+        # One more is counted than was seen, as in conformal risk control: the next text may be one.
+        allowed = self.price * (self.differing + 1) / (self.count + 1) <= budget / 100
         ends = np.flatnonzero(allowed & np.append(np.diff(self.scores) < 0, True)[: len(allowed)])
         if not len(ends):
             return Choice(budget=budget, threshold=None)
@@ -140,7 +144,7 @@ class _Trial:
             threshold=self.scores[last],
             settled=round((last + 1) / self.count, 4),
             agreement=round(1 - self.differing[last] / self.count, 4),
-            points_lost=round(100 * self.lost[last] / self.count, 2),
+            points_lost=round(100 * self.price * self.differing[last] / self.count, 2),
             speed_up=round(1 / (self.cost + 1 - (last + 1) / self.count), 1),
         )
 

@@ -4,8 +4,6 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from feedlabel.model import int8
 from feedlabel.model.batch import Batch
 from feedlabel.model.bundle import Bundle, amend_bundle
@@ -44,7 +42,7 @@ def add_ranges(folder: Path, documents: Sequence[Document], device: Device) -> N
             note(f"int8 moves a score by {shift:.4f} on average, and may by {_MOST_SHIFT}.")
             if not shift <= _MOST_SHIFT:
                 return note("This model will be served in a wider type.", style="yellow")
-    return amend_bundle(folder, {"ranges": {name: span.to(torch.float32) for name, span in ranges.items()}})
+    return amend_bundle(folder, {"ranges": {name: span.half() for name, span in ranges.items()}})
 
 
 def _sample(bundle: Bundle, documents: Sequence[Document]) -> list[Encoded]:

@@ -45,8 +45,9 @@ def tune_on_related(
     if not kept:
         raise InputError("Every related example repeats one of the data's, or shares its group.")
     options = recipe.related.model_dump() | {"max_tokens": min(recipe.related.max_tokens, recipe.max_tokens)}
-    # One seed, so that runs which differ only in theirs share this round.
+    # One seed and both fields, so that runs which differ only in those share this round.
     first = recipe.replace(**options, balance="weights", checkpoint="last", probe_below=0, seed=0)
+    first = first.replace(fields="both")
     first = first.replace(ngram_weight=0, languages=[]).model_copy(update={"search": {}})
     data = Dataset.prepare(kept, first)
     settings = first.model_dump(

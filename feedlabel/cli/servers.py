@@ -1,6 +1,7 @@
 """Commands that run or prepare servers: stack, topics create and worker."""
 
 import logging
+import sys
 import threading
 from contextlib import nullcontext
 from pathlib import Path
@@ -108,6 +109,8 @@ def _serve(settings: "Settings", watched: bool) -> None:
         from feedlabel.cli.watch import LiveTable, log_as_json
 
     log.setLevel(logging.INFO)
+    # A model's thread wants the GIL between each two operations, and by default would wait 5 ms for it.
+    sys.setswitchinterval(0.0002)
     if not watched:
         log_as_json()
     with step("Loading the models") if watched else nullcontext():

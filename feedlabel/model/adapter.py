@@ -5,6 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
+_STEP = "/step"
+_LEAST_SHRUNK = 10_000  # values in a tensor
+
 
 class _Adapted(nn.Module):
     """`linear(x) + x @ down.T @ up.T`, which starts out equal to `linear(x)`."""
@@ -37,3 +40,17 @@ def merge_adapters(model: nn.Module) -> None:
                 module.linear.weight.data, module.up.data, module.down.data
             )
             model.set_submodule(name, module.linear)
+
+
+def shrunk(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """For storing: each large tensor in 8 bits, with its step. A small change to a base needs no more."""
+    large = {key: value.detach() for key, value in weights.items() if value.numel() >= _LEAST_SHRUNK}
+    steps = {key + _STEP: value.abs().max().clamp(min=1e-12) / 127 for key, value in large.items()}
+    codes = {key: (value / steps[key + _STEP]).round().to(torch.int8) for key, value in large.items()}
+    return weights | steps | codes
+
+
+def restored(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        key: value * stored.get(key + _STEP, 1) for key, value in stored.items() if not key.endswith(_STEP)
+    }

@@ -15,7 +15,7 @@ from safetensors.torch import load, load_file, save
 from tokenizers import Tokenizer
 
 from feedlabel.errors import ModelError, describe
-from feedlabel.model.adapter import attach_adapters, merge_adapters
+from feedlabel.model.adapter import attach_adapters, merge_adapters, restored, shrunk
 from feedlabel.model.base import BasePin, empty_base, sha256
 from feedlabel.model.calibration import Calibration
 from feedlabel.model.network import Network
@@ -73,7 +73,7 @@ class Bundle:
             attach_adapters(base, recipe.training.adapter_rank)
         network = Network(base, recipe, len(manifest.labels))
         weights = load_file(folder / _WEIGHTS)
-        network.load_state_dict(network.state_dict() | weights if manifest.base else weights)
+        network.load_state_dict(network.state_dict() | restored(weights) if manifest.base else weights)
         merge_adapters(base)
         tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER))
         summariser = load_summariser(recipe.summary, summarise_on or torch.device("cpu"))
@@ -97,7 +97,7 @@ def write_bundle(
     recipe = preprocessor.recipe
     pin = BasePin.of(recipe.base) if recipe.training.adapter_rank else None
     if pin:
-        weights = {key: value.half() for key, value in network.named_parameters() if value.requires_grad}
+        weights = shrunk({key: value for key, value in network.named_parameters() if value.requires_grad})
     else:
         weights = network.state_dict()
     (folder / _WEIGHTS).write_bytes(save({key: value.contiguous() for key, value in weights.items()}))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from feedlabel.model.batch import Batch
@@ -50,6 +49,9 @@ class Streams:
         rounds = -(-tokens // (self.cores * _MOST_STREAM_TOKENS))
         budget = min(tokens * 9 // (8 * rounds * self.cores), _MOST_STREAM_TOKENS)
         groups = list(within_budget(documents, max(budget, _LEAST_STREAM_TOKENS)))[::-1]
+        if len(groups) > self.cores > 1:  # the last are halved, so that the cores finish together
+            last = groups[-self.cores :]
+            groups[-self.cores :] = [half for group in last for half in (group[::2], group[1::2]) if half]
         batches = [[documents[index] for index in group] for group in groups]
         if len(batches) * 2 <= self.cores or self.cores == 1:  # too few to go round: the cores share each
             return in_order(groups, [self.run(batch) for batch in batches])
@@ -71,5 +73,7 @@ def in_order(groups: list[list[int]], logits: list[Tensor]) -> Tensor:
 
 
 def _keep_to_one_core() -> None:
+    from threadpoolctl import threadpool_limits  # here, so that benchmarks/gpu.py runs without it
+
     torch.get_num_threads()  # torch sets a thread's limit on first use, and would undo ours
     threadpool_limits(1, "openmp")

@@ -20,6 +20,7 @@ Ranges = Mapping[str, Tensor]  # for "layer.part", that part's input: (lowest, m
 _MEASURED = ("key", "merge", "up", "down")
 _HEADROOM = 1.1
 _LEAST_GELU = -0.17
+_WHOLE = 2.0**23  # from here up float32 has only whole numbers, and its last byte counts them
 _ONEDNN: Any = torch.ops.onednn
 
 
@@ -57,7 +58,7 @@ def quantised(encoder: PackedEncoder, ranges: Ranges, attention_type: torch.dtyp
     """A twin that shares the embeddings and the norms, which must stay in float32."""
     twin = copy.copy(encoder)
     twin.blocks = [
-        _Int8Block(block, {part: ranges[f"{number}.{part}"] for part in _MEASURED}, attention_type)
+        _Int8Block(block, {part: ranges[f"{number}.{part}"].float() for part in _MEASURED}, attention_type)
         for number, block in enumerate(encoder.blocks)
     ]
     return twin
@@ -79,7 +80,7 @@ class _Scale:
 
     def __init__(self, step: Tensor, zero: Tensor, mean: Tensor) -> None:
         self.step, self.zero, self.mean = step, zero, mean
-        self._factor, self._offset = 1 / step, zero + 0.5
+        self._factor, self._offset = 1 / step, zero + _WHOLE
 
     @classmethod
     def by_channel(cls, span: Tensor) -> Self:
@@ -87,7 +88,7 @@ class _Scale:
         width = ((high - low) * _HEADROOM).clamp(min=1e-6)
         # Fitting each channel exactly would only move the outliers into the weights, so the two share them.
         step = (width * width.max()).sqrt() / 255
-        return cls(step, 127.5 - (high + low) / 2 / step, mean)
+        return cls(step, (127.5 - (high + low) / 2 / step).round(), mean)
 
     @classmethod
     def after_gelu(cls, span: Tensor) -> Self:
@@ -97,8 +98,8 @@ class _Scale:
         return cls(step, (-_LEAST_GELU / step).ceil(), mean)
 
     def __call__(self, values: Tensor) -> Tensor:
-        codes = torch.addcmul(self._offset, values.float(), self._factor).clamp_(0, 255)
-        return codes.to(torch.int32).to(torch.uint8)  # faster than in one step
+        codes = torch.addcmul(self._offset, values.float(), self._factor).clamp_(_WHOLE, _WHOLE + 255)
+        return codes.view(torch.int32).to(torch.uint8)
 
 
 class _Dense:

@@ -15,10 +15,18 @@ _SURVEY_DOCUMENTS, _SURVEY_SHARE = 5000, 0.02
 _NOT_WORDS = re.compile(r"https?://\S+|[@#]\w+|:[\w &-]{2,60}:")  # the last is an emoji's name
 _KIN = {"pcm": "en", "sco": "en"}  # English with unusual names in it is often taken for these
 _NO_LANGUAGE = "zxx"
+# Common in English and rare elsewhere. Counting them takes a twentieth of the identifier's time.
+_ENGLISH = """
+    the and of to with that this these from are you your not were been be by it its our they their there
+    would can about which who what when more new people have has after says said his she but if
+"""
+_ENGLISH_WORDS, _ENGLISH_SHARE = frozenset(_ENGLISH.split()), 0.1
 
 
 def foreign_language(document: Document, known: Collection[str]) -> str | None:
     """Its ISO 639 code, if the document is clearly in none of the known languages."""
+    if "en" in known and _is_plainly_english(document):
+        return None
     likelihoods: dict[str, float] = {}
     for language, probability in _ranked(document):
         likelihoods.setdefault(_KIN.get(language, language), probability)
@@ -44,8 +52,18 @@ def languages_of(documents: Sequence[Document]) -> list[str]:
     ]
 
 
+def _opening(document: Document) -> str:
+    return f"{document.title} {document.body[:_SAMPLE_CHARACTERS]}"[:_SAMPLE_CHARACTERS]
+
+
+def _is_plainly_english(document: Document) -> bool:
+    words = _opening(document).lower().split()
+    english = [word for word in words if word in _ENGLISH_WORDS]
+    return len(set(english)) > 1 and len(english) >= _ENGLISH_SHARE * len(words)
+
+
 def _ranked(document: Document) -> list[tuple[str, float]]:
-    words = _NOT_WORDS.sub(" ", f"{document.title} {document.body[:_SAMPLE_CHARACTERS]}"[:_SAMPLE_CHARACTERS])
+    words = _NOT_WORDS.sub(" ", _opening(document))
     # The identifier takes a text in capitals for another language.
     words = words.lower() if words.isupper() else words
     return list(_identifier().rank(words)) if any(map(str.isalpha, words)) else [(_NO_LANGUAGE, 1.0)]

@@ -1,6 +1,7 @@
 """Normalisation: every spelling of one text becomes the same string before it is hashed or tokenised."""
 
 import hashlib
+import re
 import unicodedata
 from dataclasses import dataclass
 
@@ -13,7 +14,9 @@ from feedlabel.schemas import Item
 
 # Left to itself, ftfy stops unescaping HTML in a text that has a "<".
 _REPAIRS = ftfy.TextFixerConfig(unescape_html=True, explain=False)
-_NEEDS_REPAIR = regex.compile(r"[^\t\n\r -~]|&#?\w+;")
+# Most text has nothing odder than curled quotes, dashes and "&amp;", and is spared the slow repairs.
+_NEEDS_REPAIR = re.compile(r"[^\t\n\r -~\xa0\u2013\u2014\u2018\u2019\u201c\u201d\u2026]|&(?!amp; )#?\w+;")
+_PLAIN_FORMS = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2026": "...", "&amp; ": "& "}
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}+")
 _EMOJI = regex.compile(r"\p{Extended_Pictographic}|\p{Emoji_Modifier}|\p{Regional_Indicator}{1,2}")
 _LINK = regex.compile(r"(?:https?://|\bwww\.|pic\.twitter\.com/)\S+", regex.IGNORECASE)
@@ -34,7 +37,8 @@ class Document:
 
     @property
     def is_empty(self) -> bool:
-        return not _LINK.sub("", f"{self.title} {self.body}").strip()
+        text = f"{self.title} {self.body}".lstrip()
+        return not text or bool(_LINK.match(text) and not _LINK.sub("", text).strip())
 
 
 def document_of(item: Item, recipe: Recipe) -> Document:
@@ -51,9 +55,12 @@ def normalise(text: str, recipe: Recipe) -> str:
     if _NEEDS_REPAIR.search(text):
         text = ftfy.fix_text(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)), _REPAIRS)
         text = _EMOJI.sub(_emoji_name, unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)))
+    else:
+        for fancy, plain in _PLAIN_FORMS.items():
+            text = text.replace(fancy, plain)
     if recipe.links != "keep":
         text = _LINK.sub(" " if recipe.links == "drop" else " http://link ", text)
-    if recipe.handles == "mask":
+    if recipe.handles == "mask" and "@" in text:
         text = _HANDLE.sub("@user", text)
     return " ".join(text.split())
 
