@@ -29,7 +29,7 @@ def feed(tag, count, seed):
 def chants(count):
     """Another domain. To the transformer it is sport; n-grams count a word once, and see food or weather."""
     items = [each.item for each in examples(count, sentences=2, seed=8) if each.label != "sport"]
-    return [Item(id=f"chant-{item.id}", text="goal " * 80 + item.text) for item in items]
+    return [Item(id=f"chant-{item.id}", text="goal team " * 80 + item.text) for item in items]
 
 
 @pytest.fixture(scope="module")

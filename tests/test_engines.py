@@ -40,6 +40,7 @@ def test_int8_is_close_to_float32_and_owes_nothing_to_the_batch(family, pooling)
     network = random_network(family, pooling)
     ranges = int8.measure_ranges(network.encoder, [Batch.pack(random_documents(99), CPU)])
     engine = Streams(int8.quantised(network.encoder, ranges, Device.choose("cpu").dtype), network.head)
+    engine.cores = 2
     together, expected = engine(MANY), in_float32(network, MANY)
     assert (together - expected).abs().mean() < 0.2 * expected.std(0).mean()
     torch.testing.assert_close(torch.cat([engine([each]) for each in MANY]), together, atol=1e-5, rtol=0)
