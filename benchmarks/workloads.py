@@ -96,8 +96,8 @@ def workload(name: str, data: Path, work: Path) -> Workload:
     horne = rows("articles/horne.jsonl")
     others = shuffled(rows("articles/allsides.jsonl.gz", labelled=False))
     # The starter was trained on some articles of these outlets, so none of theirs is timed.
-    known = {"npr.org", "usatoday.com", "csmonitor.com", "thehill.com", "washingtonpost.com", "cbsnews.com"}
-    unseen = [row for row in others if row.item.source not in known]
+    known = "abcnews cbsnews csmonitor foxnews npr nytimes politico thehill usatoday washingtonpost"
+    unseen = [row for row in others if (row.item.source or "").split(".")[0] not in known.split()]
     timed, rest = unseen[: 1000 - len(horne)], unseen[1000 - len(horne) :]
     varied = [*rows("articles/golbeck.jsonl"), *rows("articles/satire-outlets.jsonl")[::3]]
     return Workload(

@@ -15,7 +15,10 @@ from feedlabel.model import Recipe
 from feedlabel.model.bundle import STARTERS
 from feedlabel.training import Example, fit, read_examples
 
-MAINSTREAM = {"npr.org", "usatoday.com", "csmonitor.com", "thehill.com", "washingtonpost.com", "cbsnews.com"}
+MAINSTREAM = {
+    *("abcnews.go.com", "cbsnews.com", "csmonitor.com", "foxnews.com", "npr.org", "nytimes.com"),
+    *("politico.com", "thehill.com", "usatoday.com", "washingtonpost.com"),
+}
 LEFT_OUT = {"apnews.com", "bloomberg.com", "nbcnews.com", "reuters.com", "theguardian.com", "wsj.com"}
 
 
@@ -33,23 +36,30 @@ ADAPTER = Recipe(base="FacebookAI/roberta-base", languages=["en"]).replace(
 PLANS = {
     "news": Starter(
         ["real", "fake", "satire"],
-        ADAPTER.replace(max_tokens=256, pooling="tokens", head="linear", ngram_weight=0.25),
+        ADAPTER.replace(
+            max_tokens=256, pooling="tokens", head="linear", ngram_weight=0.25, epochs=1, balance="oversample"
+        ),
         [
             Part("articles/golbeck.jsonl", whole("fake", "satire")),
             Part("articles/horne-buzzfeed.jsonl", whole("real", "fake")),
             Part("articles/fakenewsnet-buzzfeed.jsonl", whole("fake")),
-            Part("articles/satire-outlets.jsonl", {"satire": ("satire", None), "real": ("real", 420)}),
+            Part("articles/satire-outlets.jsonl", {"satire": ("satire", None), "real": ("real", 480)}),
             Part("articles/celebrity.jsonl", {"fake": ("fake", 50), "real": ("real", 50)}),
             Part(
                 "articles/veracity-buzzfeed.jsonl",
                 {"false": ("fake", None), "partially false": ("fake", None)},
             ),
-            Part("articles/veracity-buzzfeed.jsonl", {"true": ("real", 150)}, {"politi.co", "abcn.ws"}),
+            # Most fakes are about the 2016 US election, so the topic must be as common among real articles.
+            Part(
+                "articles/veracity-buzzfeed.jsonl",
+                {"true": ("real", 450)},
+                {"politi.co", "cnn.it", "abcn.ws"},
+            ),
             Part(
                 "articles/fakenewscorpus-sample.jsonl",
                 {"fake": ("fake", 80), "conspiracy": ("fake", None), "junksci": ("fake", None)},
             ),
-            Part("articles/allsides.jsonl.gz", {"": ("real", 350)}, MAINSTREAM),
+            Part("articles/allsides.jsonl.gz", {"": ("real", 650)}, MAINSTREAM),
         ],
         ["articles/horne.jsonl"],
     ),

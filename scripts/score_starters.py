@@ -56,7 +56,7 @@ def accused(classifier: Classifier, items: list[Item]) -> dict[str, float]:
 
 
 def removals(classifier: Classifier, items: list[Item]) -> dict[str, float]:
-    """The mean fall of the top score without the three sentences that `explain` marks most, and random ones."""
+    """The mean fall of the top score without the three most marked sentences, and three random ones."""
     chance, falls = random.Random(0), []
     for item in items:
         answer, whole = explain(classifier, item), classifier.bundle.preprocessor.document(item)
