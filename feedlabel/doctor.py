@@ -105,8 +105,8 @@ def _device(settings: Settings) -> str:
 
 
 def _model(kind: Kind, settings: Settings) -> str:
-    from feedlabel.model import load_classifiers
+    from feedlabel.model import classifiers_for
 
-    classifier = load_classifiers(settings, [kind])[kind]
+    classifier = classifiers_for(settings)(kind)
     classifier.check()
     return f"{classifier.model}: {', '.join(classifier.bundle.labels)}"

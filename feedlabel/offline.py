@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from feedlabel.model import Classifier, load_classifiers
+from feedlabel.model import classifiers_for
 from feedlabel.producer import BadRow, Deletion, Entry, Row, in_chunks
 from feedlabel.schemas import KINDS, Kind, Result
 from feedlabel.settings import Settings
@@ -18,7 +18,7 @@ def classify_entries(entries: Iterable[Entry], settings: Settings, kind: Kind | 
 
 
 def _classify(entries: Iterable[Entry], settings: Settings, kind: Kind | None) -> Iterator[Outcome]:
-    loaded: dict[str, Classifier] = {}
+    classifier_of = classifiers_for(settings)
 
     def kind_of(row: Row) -> Kind:
         return kind or row.kind or row.item.kind
@@ -27,9 +27,7 @@ def _classify(entries: Iterable[Entry], settings: Settings, kind: Kind | None) -
         results: dict[Kind, Iterator[Result]] = {}
         for each in KINDS:
             if items := [row.item for row in chunk if isinstance(row, Row) and kind_of(row) == each]:
-                if (name := settings.model_for(each)) not in loaded:
-                    loaded[name] = load_classifiers(settings, [each])[each]
-                results[each] = iter(loaded[name].classify(items, each))
+                results[each] = iter(classifier_of(each).classify(items, each))
         for entry in chunk:
             if isinstance(entry, Deletion):
                 yield entry, Result(id=entry.id, kind=kind or entry.kind or "tweet", status="retracted")

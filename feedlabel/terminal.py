@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rich.console import Console
 
@@ -53,12 +53,13 @@ def progress(title: str, total: int | None = None, hidden: bool = False) -> Iter
         yield advance
 
 
-@contextmanager
-def step(title: str) -> Iterator[None]:
-    """Announce work of unknown length, with a spinner on a terminal."""
-    if stderr.is_terminal:
-        with stderr.status(title):
-            yield
-    else:
+def spinner(title: str) -> AbstractContextManager[object]:
+    """For work of unknown length, on a terminal only. Write nothing to stdout within it."""
+    return stderr.status(title) if stderr.is_terminal else nullcontext()
+
+
+def step(title: str) -> AbstractContextManager[object]:
+    """A spinner, or away from a terminal a line."""
+    if not stderr.is_terminal:
         note(f"{title}...")
-        yield
+    return spinner(title)

@@ -184,8 +184,8 @@ def produce(settings, items, kind=None):
 def worker_with(settings, bundle, forward):
     """A worker whose model runs `forward(documents, run)`."""
     classifier = Classifier.load(bundle)
-    run = classifier._forward
-    classifier._forward = lambda encoded: forward(encoded, run)
+    run = classifier.engine
+    classifier.engine = lambda encoded: forward(encoded, run)
     return Worker(settings, {"tweet": classifier})
 
 

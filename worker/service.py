@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Self
 
 from feedlabel.errors import ServerError
-from feedlabel.model import Classifier, load_classifiers
-from feedlabel.schemas import Kind
+from feedlabel.model import Classifier, classifiers_for
+from feedlabel.schemas import KINDS, Kind
 from feedlabel.settings import Settings
 from feedlabel.topics import how_to_create, missing_topics
 from feedlabel.worker.cache import RedisCache
@@ -31,7 +31,8 @@ class Worker:
         missing_topics(settings, [])  # an unreachable broker is reported before the models load
         self.lanes: list[Lane] = []
         cache, way = RedisCache(settings), RightOfWay()
-        for kind, classifier in (classifiers or load_classifiers(settings)).items():
+        classifier_of = classifiers_for(settings)
+        for kind, classifier in (classifiers or {each: classifier_of(each) for each in KINDS}).items():
             metrics = self.metrics.lane(name := f"{kind}s")
             labeller = Labeller(kind, classifier, cache, way, metrics)
             self.lanes.append(Lane(name, settings.names.input_topic(kind), labeller, settings, metrics))

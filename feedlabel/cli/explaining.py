@@ -8,13 +8,12 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from feedlabel.cli.options import Config, Input, Json, KindFlag, Models
+from feedlabel.cli.options import Config, Input, Json, KindFlag, Models, OneModel
 from feedlabel.cli.output import BadRows, check_output, wants_json, write_json_line
 from feedlabel.errors import InputError
-from feedlabel.terminal import note, printable, step
+from feedlabel.terminal import note, printable, spinner, step
 
 if TYPE_CHECKING:
-    from feedlabel.model import Classifier
     from feedlabel.model.explanation import Explanation
 
 _FAINT = 0.15  # of the strongest weight in a text; a piece under it is left plain
@@ -39,7 +38,7 @@ def explain(
     ids: Annotated[
         list[str] | None, typer.Option("--id", help="Only the item with this id. Repeat it.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="One bundle for every item, of either kind.")] = None,
+    model: OneModel = None,
     kind: KindFlag = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page instead.")] = None,
     as_json: Json = False,
@@ -57,20 +56,17 @@ def explain(
     if bool(files) == (text is not None):
         raise typer.BadParameter("give files or --text, and not both")
     check_output(html, files or [], "--html")
-    chosen = {"tweet_model": models.tweet_model or model, "article_model": models.article_model or model}
-    settings, bad = config.settings(models, **chosen), BadRows()
+    settings, bad = config.settings(models.with_default(model)), BadRows()
     rows = bad.good(read(files, reading.options())) if files else ()
     given = ((row.item, row.kind) for row in rows if not ids or row.item.id in ids)
-    from feedlabel.model import explanation, load_classifiers
+    with step("Loading the models"):
+        from feedlabel.model import classifiers_for, explanation
 
-    loaded: dict[str, Classifier] = {}
-    sections, found = [], set()
+    classifier_of, sections, found = classifiers_for(settings), [], set()
     for item, own_kind in given if text is None else [(Item(id="text", text=text), None)]:
         each = kind or own_kind or item.kind
-        if (name := settings.model_for(each)) not in loaded:
-            with step(f"Loading {name}"):
-                loaded[name] = load_classifiers(settings, [each])[each]
-        answer = explanation.explain(loaded[name], item, each)
+        with spinner("Explaining"):
+            answer = explanation.explain(classifier_of(each), item, each)
         found.add(item.id)
         if html:
             sections.append(_as_html(answer))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from feedlabel.cli.options import Config, Input, Json, KindFlag, Models, Servers
+from feedlabel.cli.options import Config, Input, Json, KindFlag, Models, OneModel, Servers
 from feedlabel.cli.output import BadRows, ResultWriter, check_output
 from feedlabel.cli.signals import on_stop_signal
 from feedlabel.cli.spreadsheet import as_cells, input_columns, write_csv
@@ -79,7 +79,7 @@ def run(
 def classify(
     files: Annotated[list[str], typer.Argument(help=_FILES_HELP)],
     *,
-    model: Annotated[str | None, typer.Option(help="One bundle for every item, of either kind.")] = None,
+    model: OneModel = None,
     kind: KindFlag = None,
     as_json: Json = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write CSV instead; - is stdout.")] = None,
@@ -99,8 +99,7 @@ def classify(
     if (keep_columns and not csv) or (csv and as_json):
         raise typer.BadParameter("--keep-columns needs --csv, and --json cannot go with it")
     check_output(csv, files, "--csv")
-    chosen = {"tweet_model": models.tweet_model or model, "article_model": models.article_model or model}
-    settings, entries = config.settings(models, **chosen), _started(read(files, reading.options()))
+    settings, entries = config.settings(models.with_default(model)), _started(read(files, reading.options()))
     with step("Loading the models"):
         from feedlabel.offline import classify_entries
 

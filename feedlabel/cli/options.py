@@ -3,7 +3,7 @@
 import functools
 import inspect
 import tomllib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -23,6 +23,7 @@ Shadow = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Use this shadow's topics, which leave the live labels alone."),
 ]
+OneModel = Annotated[str | None, typer.Option(help="One bundle for every item, of either kind.")]
 RecipeName = Annotated[str, typer.Option(help="A built-in recipe, or a TOML file.")]
 
 
@@ -67,6 +68,9 @@ class Hardware(OptionGroup):
 class Models(Hardware):
     tweet_model: Annotated[str | None, _option("Model", "A bundle; default tweets.", "MODEL")] = None
     article_model: Annotated[str | None, _option("Model", "A bundle; default news.", "MODEL")] = None
+
+    def with_default(self, model: str | None) -> "Models":
+        return replace(self, tweet_model=self.tweet_model or model, article_model=self.article_model or model)
 
 
 @dataclass

@@ -75,10 +75,7 @@ class BadRows:
 
     def exit_if_any(self) -> None:
         if self.count:
-            note(
-                f"Bad rows or sources left out: {self.count:,}.",
-                style="red",
-            )
+            note(f"Bad rows or sources left out: {self.count:,}.", style="red")
             raise typer.Exit(SOME_ROWS_FAILED)
 
 

@@ -9,7 +9,7 @@ import typer
 from feedlabel.cli.options import Input, Overrides, RecipeName
 from feedlabel.cli.output import BadRows, check_output, write_json_line
 from feedlabel.errors import ModelError
-from feedlabel.terminal import note, progress
+from feedlabel.terminal import note, progress, spinner
 
 Files = Annotated[list[str], typer.Argument(help="Files of items, or - for standard input.")]
 
@@ -22,12 +22,13 @@ def inspect(files: Files, *, recipe: RecipeName = "default", reading: Input, ove
     from feedlabel.producer import read
 
     rows, bad = read(files, reading.options()), BadRows()
-    from feedlabel.model.base import load_base
-    from feedlabel.model.summarisers import load_summariser
-    from feedlabel.training.disk_cache import DiskCache
+    with spinner("Loading the model"):
+        from feedlabel.model.base import load_base
+        from feedlabel.model.summarisers import load_summariser
+        from feedlabel.training.disk_cache import DiskCache
 
-    _, route = load_base(overrides.recipe(recipe))
-    route.summariser = load_summariser(route.recipe.summary, overrides.chosen_device().where)
+        _, route = load_base(overrides.recipe(recipe))
+        route.summariser = load_summariser(route.recipe.summary, overrides.chosen_device().where)
     for row in bad.good(rows):
         document = route.document(row.item)
         windows = [] if document.is_empty else route.encode([document], DiskCache())[0].windows
@@ -52,13 +53,14 @@ def summarize(
 
     rows, bad = read(files, reading.options()), BadRows()
     check_output(out, files, "--out")
-    from feedlabel.model.preprocessor import summarise
-    from feedlabel.model.summarisers import load_summariser
-    from feedlabel.model.text import document_of
-    from feedlabel.training.disk_cache import DiskCache
+    with spinner("Loading the summariser"):
+        from feedlabel.model.preprocessor import summarise
+        from feedlabel.model.summarisers import load_summariser
+        from feedlabel.model.text import document_of
+        from feedlabel.training.disk_cache import DiskCache
 
-    chosen = overrides.recipe(recipe)
-    summariser = load_summariser(chosen.summary, overrides.chosen_device().where)
+        chosen = overrides.recipe(recipe)
+        summariser = load_summariser(chosen.summary, overrides.chosen_device().where)
     if summariser is None:
         raise ModelError(
             f"The recipe {recipe} has no summariser. Add one with --set summary.method=simsents."
@@ -95,17 +97,20 @@ def pretrain(
     from feedlabel.producer import read
 
     read([*files, *filter(None, [evaluate])])  # refuses a missing file before torch loads
-    from feedlabel.training import pretraining
-    from feedlabel.training.corpus import read_items
-    from feedlabel.training.team import join_team
+    with spinner("Adapting the base model"):
+        from feedlabel.training import pretraining
+        from feedlabel.training.corpus import read_items
+        from feedlabel.training.team import join_team
 
-    changes = ({"samples": samples} if samples is not None else {}) | (
-        {"corpus": "simsents"} if simsents else {}
-    )
-    chosen, options = overrides.recipe(recipe).merge({"pretraining": changes}), reading.options()
-    with join_team(overrides.chosen_device()) as team:
-        evaluation = read_items([evaluate], options) if evaluate else None
-        record = pretraining.pretrain(read_items(files, options), out, chosen, team, evaluation=evaluation)
+        changes = ({"samples": samples} if samples is not None else {}) | (
+            {"corpus": "simsents"} if simsents else {}
+        )
+        chosen, options = overrides.recipe(recipe).merge({"pretraining": changes}), reading.options()
+        with join_team(overrides.chosen_device()) as team:
+            evaluation = read_items([evaluate], options) if evaluate else None
+            record = pretraining.pretrain(
+                read_items(files, options), out, chosen, team, evaluation=evaluation
+            )
     if team.leads:
         write_json_line(record.model_dump_json())
         note(f"Wrote {out}. Use it with --base {out}.")

@@ -11,7 +11,7 @@ from feedlabel.cli.options import Config, Hardware, Json, LabelledInput, Overrid
 from feedlabel.cli.output import BadRows, check_output, print_table, wants_json, write_json_line
 from feedlabel.cli.spreadsheet import spreadsheet_safe
 from feedlabel.errors import InputError
-from feedlabel.terminal import note, printable
+from feedlabel.terminal import note, printable, spinner
 
 if TYPE_CHECKING:
     from feedlabel.training import Example
@@ -48,14 +48,15 @@ def fit(
 
     Example: feedlabel train fit labelled.csv --out my-bundle
     """
-    examples = _examples(data, reading, only, most_per_label)
-    from feedlabel import training
+    with spinner("Fitting"):
+        examples = _examples(data, reading, only, most_per_label)
+        from feedlabel import training
 
-    chosen, device = overrides.recipe(recipe), overrides.chosen_device()
-    others = _related(related, reading)
-    card = training.fit(
-        examples, out, chosen, held_out=held_out, device=device, external=external or (), related=others
-    )
+        chosen, device = overrides.recipe(recipe), overrides.chosen_device()
+        others = _related(related, reading)
+        card = training.fit(
+            examples, out, chosen, held_out=held_out, device=device, external=external or (), related=others
+        )
     if wants_json(as_json):
         write_json_line(card.model_dump_json())
     elif card.held_out:
@@ -86,14 +87,15 @@ def cv(
 
     Example: feedlabel train cv labelled.csv --recipe multi-cls --folds 10 --out runs/multi
     """
-    examples = _examples(data, reading, only, most_per_label)
-    from feedlabel.training import Plan, cross_validate
+    with spinner("Cross-validating"):
+        examples = _examples(data, reading, only, most_per_label)
+        from feedlabel.training import Plan, cross_validate
 
-    plan, device = Plan(folds=folds, first=first, protocol=protocol), overrides.chosen_device()
-    chosen, others = overrides.recipe(recipe), _related(related, reading)
-    report = cross_validate(
-        examples, out, chosen, plan, device=device, external=external or (), related=others
-    )
+        plan, device = Plan(folds=folds, first=first, protocol=protocol), overrides.chosen_device()
+        chosen, others = overrides.recipe(recipe), _related(related, reading)
+        report = cross_validate(
+            examples, out, chosen, plan, device=device, external=external or (), related=others
+        )
     if wants_json(as_json):
         write_json_line(
             report.model_dump_json(include={"scores", "baseline", "trust", "fold_means", "warnings"})
@@ -119,11 +121,14 @@ def grid(
 
     Example: feedlabel train grid articles.jsonl --grid hartl --out runs/hartl
     """
-    examples = _examples(data, reading, only, most_per_label)
-    from feedlabel.training.grid import Grid, as_table, run_grid
+    with spinner("Running the grid"):
+        examples = _examples(data, reading, only, most_per_label)
+        from feedlabel.training.grid import Grid, as_table, run_grid
 
-    chosen, device = Grid.load(grid), overrides.chosen_device()
-    cells = run_grid(chosen, examples, out, last=overrides.changes(), device=device, external=external or ())
+        chosen, device = Grid.load(grid), overrides.chosen_device()
+        cells = run_grid(
+            chosen, examples, out, last=overrides.changes(), device=device, external=external or ()
+        )
     if wants_json(as_json):
         for cell in cells:
             write_json_line(cell.model_dump_json())
@@ -147,14 +152,15 @@ def evaluate(
 
     Example: feedlabel train evaluate my-bundle test.csv --predictions run.csv
     """
-    settings, examples = config.settings(hardware), _examples(data, reading, only, None)
-    from feedlabel import training
-    from feedlabel.model import Classifier
+    with spinner("Evaluating"):
+        settings, examples = config.settings(hardware), _examples(data, reading, only, None)
+        from feedlabel import training
+        from feedlabel.model import Classifier
 
-    check_output(predictions, data, "--predictions")
-    scores, trust, predicted = training.evaluate(
-        Classifier.load(bundle, settings.device, settings.precision), examples
-    )
+        check_output(predictions, data, "--predictions")
+        scores, trust, predicted = training.evaluate(
+            Classifier.load(bundle, settings.device, settings.precision), examples
+        )
     if wants_json(as_json):
         write_json_line(json.dumps(scores.model_dump() | {"trust": trust and trust.model_dump()}))
     else:
@@ -180,14 +186,16 @@ def check(
 
     Example: feedlabel train check labelled.csv
     """
-    examples = _examples(data, reading, only, None)
-    from feedlabel.training.dataset import Dataset
-    from feedlabel.training.shortcuts import LEAST_EXAMPLES, find_shortcuts
+    with spinner("Checking"):
+        examples = _examples(data, reading, only, None)
+        from feedlabel.training.dataset import Dataset
+        from feedlabel.training.shortcuts import LEAST_EXAMPLES, find_shortcuts
 
-    prepared = Dataset.prepare(examples, overrides.recipe(recipe))
-    if len(prepared) < LEAST_EXAMPLES:
-        raise InputError(f"The check needs {LEAST_EXAMPLES} examples, and there are {len(prepared)}.")
-    for shortcut in find_shortcuts(prepared) or ["No shortcut was found."]:
+        prepared = Dataset.prepare(examples, overrides.recipe(recipe))
+        if len(prepared) < LEAST_EXAMPLES:
+            raise InputError(f"The check needs {LEAST_EXAMPLES} examples, and there are {len(prepared)}.")
+        shortcuts = find_shortcuts(prepared)
+    for shortcut in shortcuts or ["No shortcut was found."]:
         print(printable(shortcut))
 
 
@@ -210,15 +218,16 @@ def accelerate(
     """
     from feedlabel.producer import read
 
-    settings, bad = config.settings(hardware), BadRows()
-    rows = list(bad.good(read(data, reading.options())))
-    bad.exit_if_any()
-    from feedlabel import training
-    from feedlabel.model.device import Device
+    with spinner("Accelerating"):
+        settings, bad = config.settings(hardware), BadRows()
+        rows = list(bad.good(read(data, reading.options())))
+        bad.exit_if_any()
+        from feedlabel import training
+        from feedlabel.model.device import Device
 
-    examples = [training.Example(row.item, row.label or "") for row in rows]
-    device = Device.choose(settings.device, settings.precision)
-    report = training.accelerate(bundle, examples, out, budget=budget, device=device)
+        examples = [training.Example(row.item, row.label or "") for row in rows]
+        device = Device.choose(settings.device, settings.precision)
+        report = training.accelerate(bundle, examples, out, budget=budget, device=device)
     if wants_json(as_json):
         write_json_line(report.model_dump_json())
     else:

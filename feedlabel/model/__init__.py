@@ -3,8 +3,8 @@
 from feedlabel.errors import needs_extra
 
 with needs_extra("model"):
-    from feedlabel.model.classifier import Classifier, load_classifiers
+    from feedlabel.model.classifier import Classifier, classifiers_for
     from feedlabel.model.explanation import explain
     from feedlabel.model.recipe import Recipe
 
-__all__ = ["Classifier", "Recipe", "explain", "load_classifiers"]
+__all__ = ["Classifier", "Recipe", "classifiers_for", "explain"]

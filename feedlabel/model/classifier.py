@@ -1,6 +1,7 @@
 """Items in, results out. `feedlabel classify` and the worker both label through this."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -16,13 +17,12 @@ from feedlabel.model.bundle import Bundle
 from feedlabel.model.cache import Cache, through_cache
 from feedlabel.model.calibration import Calibration
 from feedlabel.model.device import Device
-from feedlabel.model.encoded import Encoded
 from feedlabel.model.language import foreign_language
 from feedlabel.model.preprocessor import summary_key
 from feedlabel.model.serving import engine_for
 from feedlabel.model.stages import FULL_MODEL
 from feedlabel.model.text import Document
-from feedlabel.schemas import KINDS, Item, Kind, Result
+from feedlabel.schemas import Item, Kind, Result
 from feedlabel.settings import Precision, Settings
 
 _PROBES = [
@@ -156,15 +156,12 @@ class Classifier:
     ) -> tuple[NDArray[Any], list[float]]:
         """The full model's, before calibration, and the share of each document that it read."""
         encoded = self.bundle.preprocessor.encode(documents, cache)
-        logits = self._forward(encoded).numpy()
+        logits = self.engine(encoded).numpy()
         if self._beside:
             logits = logits + self.bundle.preprocessor.recipe.ngram_weight * self._beside.logits(documents)
         if not np.isfinite(logits).all():
             raise ModelError(f"The model {self.model} gives scores that are not numbers, on {self.runs_on}.")
         return logits, [each.coverage for each in encoded]
-
-    def _forward(self, encoded: list[Encoded]) -> torch.Tensor:
-        return self.engine(encoded)
 
     def _judge(
         self, documents: list[Document], cache: Cache | None, overseer: Overseer | None
@@ -209,8 +206,7 @@ class Classifier:
         return None
 
 
-def load_classifiers(settings: Settings, kinds: Sequence[Kind] = KINDS) -> dict[Kind, Classifier]:
-    """The classifier for each kind. One bundle named for both is loaded once."""
-    names = dict.fromkeys(settings.model_for(kind) for kind in kinds)
-    loaded = {name: Classifier.load(name, settings.device, settings.precision) for name in names}
-    return {kind: loaded[settings.model_for(kind)] for kind in kinds}
+def classifiers_for(settings: Settings) -> Callable[[Kind], Classifier]:
+    """Loads a kind's classifier when it is first asked for. One bundle named for both is loaded once."""
+    load = functools.cache(lambda name: Classifier.load(name, settings.device, settings.precision))
+    return lambda kind: load(settings.model_for(kind))

@@ -25,7 +25,7 @@ STAGES = {
     "offsets added": (CheckedProducer, "add_offsets", "after"),
     "committed": (CheckedProducer, "commit", "after"),
     "mirroring": (Mirror, "_write", "before"),
-    "model": (Classifier, "_forward", "before"),
+    "model": (Classifier, "logits", "before"),
 }
 
 
