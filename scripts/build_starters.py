@@ -65,7 +65,7 @@ PLANS = {
     ),
     "tweets": Starter(
         ["real", "fake", "satire", "other"],
-        ADAPTER.replace(max_tokens=128, ngram_weight=0.5),
+        ADAPTER.replace(max_tokens=128, ngram_weight=0.5).merge({"abstention": {"accusing_certainty": 0.9}}),
         [
             Part("tweets/constraint.train.jsonl", whole("real", "fake")),
             Part("tweets/satire-accounts.jsonl", whole("real", "satire")),
