@@ -22,6 +22,11 @@ for name in [name for name in os.environ if name.startswith("FEEDLABEL_")]:
     del os.environ[name]
 
 
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, and every test process must find the same ids."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def own_summary_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(DiskCache, "__init__", lambda self: setattr(self, "folder", tmp_path / "cache"))

@@ -77,7 +77,7 @@ def fit(
         amend_bundle(folder, trained.parts | {"seen": marks_of(kept.documents)})
         history, counts = trained.history, trained.counts
         del trained
-        add_ranges(folder, kept.documents, device)
+        add_ranges(folder, kept.documents, held.documents, device)
 
         # Scored as the worker will score it: read back from disk, through the serving code.
         logits = logits_of(Classifier(Bundle.load(folder, device.where), device), held.documents)

@@ -19,15 +19,16 @@ _TOKENS = 16_000  # to measure on, and as many again to check on
 _MOST_SHIFT = 0.01  # a score's mean change, which is about the share of labels that change
 
 
-def add_ranges(folder: Path, documents: Sequence[Document], device: Device) -> None:
+def add_ranges(folder: Path, trained: Sequence[Document], unseen: Sequence[Document], device: Device) -> None:
     """Store the ranges in a staged bundle, unless int8 would move its scores too far from float32's."""
     bundle = Bundle.load(folder, device.where)
     network, encoder = bundle.network.to(device.where), bundle.network.encoder
     if not isinstance(encoder, PackedEncoder) or not int8.supports(encoder):
         return None
     with step("Measuring the model for int8"):
-        sample = _sample(bundle, documents)
-        measured, checked = sample[::2], sample[1::2]
+        sample = _sample(bundle, trained, 2 * _TOKENS)
+        # A model is so sure of its training text that almost no rounding moves those scores.
+        measured, checked = sample[::2], _sample(bundle, unseen, _TOKENS) or sample[1::2]
         groups = within_budget(measured, device.batch_tokens)
         with device.autocast():
             ranges = int8.measure_ranges(
@@ -45,11 +46,11 @@ def add_ranges(folder: Path, documents: Sequence[Document], device: Device) -> N
     return amend_bundle(folder, {"ranges": {name: span.half() for name, span in ranges.items()}})
 
 
-def _sample(bundle: Bundle, documents: Sequence[Document]) -> list[Encoded]:
+def _sample(bundle: Bundle, documents: Sequence[Document], most: int) -> list[Encoded]:
     sample: list[Encoded] = []
     tokens = 0
     for document in random.Random(0).sample(list(documents), len(documents)):
         sample += bundle.preprocessor.encode([document], DiskCache())
-        if (tokens := tokens + sample[-1].tokens) >= 2 * _TOKENS:
+        if (tokens := tokens + sample[-1].tokens) >= most:
             break
     return sample
