@@ -1,5 +1,6 @@
 """Everything that the benchmark times, behind one interface. Each runs in a process of its own."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -55,6 +56,7 @@ class InMemory:
 
 def _load(name: str, load: Workload, warm_up: list[Item]) -> tuple[int, str]:
     global _prepare, _label
+    gc.set_threshold(100_000)  # as in the worker
     labels, _prepare = load.manifest.labels, list
     if name in PEERS:
         peer, _prepare = load.peer(name), load.texts
@@ -66,8 +68,11 @@ def _load(name: str, load: Workload, warm_up: list[Item]) -> tuple[int, str]:
             peer.logits(texts, setting)
             return time.perf_counter() - started
 
-        # The two best go again, so that one lucky timing does not decide.
-        best = min(sorted(settings_of(name), key=seconds)[:2], key=seconds)
+        # The best few go again in turn, so that one lucky timing does not decide.
+        quick = "OpenVINO" in name
+        finalists = sorted(settings_of(name), key=seconds)[: 4 if quick else 2]
+        times = [[seconds(each) for each in finalists] for _ in range(4 if quick else 1)]
+        best = finalists[np.median(times, 0).argmin()]
         peer.runtime.cache_clear()
         _label = lambda texts: [labels[n] for n in peer.logits(texts, best).argmax(1)]  # noqa: E731
         setting = f"{best.streams} x {best.tokens} tokens"
@@ -154,6 +159,7 @@ class ThroughKafka:
 
 
 def _copy_loop(settings: Settings, kind: Kind) -> None:
+    gc.freeze()  # it has inherited torch, which a bare loop would not have to collect around
     consumer = open_consumer(settings, group_id=f"{settings.prefix}.copy")
     consumer.subscribe([settings.names.input_topic(kind)])
     producer = open_producer(settings, transactional_id=f"{settings.prefix}.copy", linger_ms=1000)

@@ -23,9 +23,10 @@ from feedlabel.settings import Settings
 from feedlabel.terminal import note
 
 KAFKA, FAST = "feedlabel through Kafka", "accelerated, through Kafka"
-SLOW = PEERS[:3]  # these get one round, on a quarter of the items
+SLOW = PEERS[:3]  # these get one turn
+_PARTS = 3  # of the items; a turn is one part
 _SMALL = {"tweet": 16, "article": 4}
-_HALF_LOAD_SECONDS = 4
+_HALF_LOAD_SECONDS = 3
 
 
 def measure(load: Workload, servers: Settings, rounds: int) -> dict[str, dict]:
@@ -37,31 +38,39 @@ def measure(load: Workload, servers: Settings, rounds: int) -> dict[str, dict]:
         contenders.append(ThroughKafka(name, servers, model, load.kind))
         contenders[-1].run(practice[: len(warm_up) * (20 if name == FAST else 3)])
 
+    parts = [items[len(items) * n // _PARTS : len(items) * (n + 1) // _PARTS] for n in range(_PARTS)]
     timings = {each.name: [] for each in contenders}
-    for number in range(rounds):  # in turn, so that a slow minute of the machine's falls on all
+    for turn in range(rounds * _PARTS):  # short turns, so that the machine's slow spells fall on all
         for each in contenders:
-            if each.name not in SLOW or number == rounds // 2:
-                timings[each.name].append(each.run(items[: len(items) // 4] if each.name in SLOW else items))
+            if each.name == FAST and load.kind == "tweet":  # a part would take it under a second
+                timings[each.name] += [each.run(items)] if turn % 2 else []
+            elif each.name not in SLOW or turn == rounds // 2 * _PARTS:
+                timings[each.name].append(each.run(parts[turn % _PARTS]))
+    labels = {name: [label for t in ts for label in t.labels][: len(items)] for name, ts in timings.items()}
 
     if load.name == "news":
-        reference = timings[KAFKA][0].labels
+        figures, alone, whole = {}, labels[KAFKA], labels[KAFKA]
     else:
-        reference = [load.manifest.labels[n] for n in np.load(load.folder / "float32.npy").argmax(1)]
-    figures = {} if load.name == "news" else {"float32": _accuracy(rows, reference, reference)}
+        alone, whole = load.float32_labels()
+        figures = {
+            "float32": _accuracy(rows, alone, alone),
+            "float32, with n-grams": _accuracy(rows, whole, whole),
+        }
     for each in contenders:
-        rates = [len(timing.waits) / max(timing.waits) for timing in timings[each.name]]
-        rate, last, size = median(rates), timings[each.name][-1], _SMALL[load.kind]
+        turns, size = timings[each.name], _SMALL[load.kind]
+        count = sum(len(turn.waits) for turn in turns)
+        rate = count / sum(max(turn.waits) for turn in turns)
         small = median(max(each.run(items[n * size : (n + 1) * size]).waits) for n in range(3))
         waits = each.run(items[: int(rate / 2 * _HALF_LOAD_SECONDS)], rate / 2).waits
         figures[each.name] = {
             "setting": each.setting,
             "per_second": round(rate, 1),
-            "rounds": [round(rate, 1) for rate in rates],
+            "turns": [round(len(turn.waits) / max(turn.waits), 1) for turn in turns],
             f"ms_for_{size}": round(small * 1000),
             "half_load_ms": {f"p{n}": round(np.percentile(waits, n) * 1000) for n in (50, 99)},
             "peak_mb": each.close(),
-            "settled_early": round(last.settled / len(last.labels), 3),
-            **_accuracy(rows, last.labels, reference),
+            "settled_early": round(sum(turn.settled for turn in turns) / count, 3),
+            **_accuracy(rows, labels[each.name], alone if each.name in (*PEERS, ENGINE) else whole),
         }
     best = max(figures[name]["per_second"] for name in PEERS if name in figures)
     for each in contenders:

@@ -16,8 +16,9 @@ import numpy as np
 import typer
 from peers import Peer, Setting
 
-from feedlabel.model.bundle import Manifest, find_bundle
+from feedlabel.model.bundle import Bundle, Manifest, find_bundle
 from feedlabel.model.layouts import layout_of
+from feedlabel.model.ngrams import Ngrams
 from feedlabel.model.preprocessor import MOST_CHARACTERS_PER_TOKEN
 from feedlabel.model.text import document_of
 from feedlabel.producer import Row, read
@@ -54,6 +55,13 @@ class Workload:
         """The timed rows, with no text twice, in an order that makes any first part a fair sample."""
         rows = list({document_of(row.item, self.manifest.recipe): row for row in self.timed}.values())
         return random.Random(0).sample(rows, len(rows))
+
+    def float32_labels(self) -> tuple[list[str], list[str]]:
+        """Of transformers' own model: alone, as the peers run it, and with the n-gram model added."""
+        recipe, logits = self.manifest.recipe, np.load(self.folder / "float32.npy")
+        documents = [document_of(row.item, recipe) for row in self.distinct()]
+        added = recipe.ngram_weight * Ngrams.of(Bundle.load(self.model).parts["ngrams"]).logits(documents)
+        return tuple([self.manifest.labels[n] for n in each.argmax(1)] for each in (logits, logits + added))
 
     def peer(self, name: str) -> Peer:
         return Peer(name, self.model, self.folder / "peers", self.manifest.recipe.max_tokens)
@@ -98,10 +106,12 @@ def workload(name: str, data: Path, work: Path) -> Workload:
     # The starter was trained on some articles of these outlets, so none of theirs is timed.
     known = "abcnews cbsnews csmonitor foxnews npr nytimes politico thehill usatoday washingtonpost"
     unseen = [row for row in others if (row.item.source or "").split(".")[0] not in known.split()]
-    timed, rest = unseen[: 1000 - len(horne)], unseen[1000 - len(horne) :]
+    timed = unseen[: 1000 - len(horne)]
+    taken = {row.item.id for row in timed}
+    rest = [row for row in others if row.item.id not in taken]
     varied = [*rows("articles/golbeck.jsonl"), *rows("articles/satire-outlets.jsonl")[::3]]
     return Workload(
-        name, "article", folder, "news", ["--budget", "2"], shuffled(rest + varied), horne + timed
+        name, "article", folder, "news", ["--budget", "3"], shuffled(rest + varied), horne + timed
     )
 
 

@@ -22,7 +22,7 @@ def parse_json(written: str | bytes) -> Any:
     if not written:
         raise InputError("the value is empty")
     try:
-        return json.loads(written if isinstance(written, str) else written.decode("utf-8-sig"))
+        return json.loads(written if isinstance(written, str) else written.decode().removeprefix("\ufeff"))
     except UnicodeDecodeError as error:
         raise InputError(f"not UTF-8 (byte {error.start + 1})") from None
     except RecursionError:

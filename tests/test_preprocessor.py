@@ -103,3 +103,15 @@ def test_any_text_gives_well_formed_windows(recipe, title, text):
         assert window.ids[-1] == route.sep_id
         assert window.cls == [place for place, token in enumerate(window.ids) if token == route.cls_id]
         assert 1 <= len(window.cls) <= route.layout.slots
+
+
+@given(
+    st.lists(
+        st.sampled_from([*"a &;#@\t\xa0\u2014\u2019\u201c\u2026\ufe0f", "amp", "&amp; ", "lt;", "39"])
+        | st.characters(min_codepoint=0x2600, max_codepoint=0x27BF)
+        | st.characters(min_codepoint=0x1F300, max_codepoint=0x1FAFF)
+    ).map("".join)
+)
+def test_text_that_is_spared_the_repairs_comes_out_as_if_it_had_them(text):
+    # An invisible space sends a text the slow way, and is dropped there.
+    assert normalise(text, Recipe()) == normalise(f"\u200b{text}", Recipe())

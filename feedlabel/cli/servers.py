@@ -1,5 +1,6 @@
 """Commands that run or prepare servers: stack, topics create and worker."""
 
+import gc
 import logging
 import sys
 import threading
@@ -118,6 +119,8 @@ def _serve(settings: "Settings", watched: bool) -> None:
         from feedlabel.worker.endpoints import listening
 
         running = Worker(settings)
+    gc.collect()
+    gc.freeze()  # what is left lasts as long as the process, so no later collection need pause for it
     on_stop_signal(running.stop)
     view = Live(LiveTable(running.metrics.registry), console=stderr, refresh_per_second=1)
     with (

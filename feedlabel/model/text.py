@@ -4,6 +4,7 @@ import hashlib
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cache
 
 import emoji
 import ftfy
@@ -14,9 +15,20 @@ from feedlabel.schemas import Item
 
 # Left to itself, ftfy stops unescaping HTML in a text that has a "<".
 _REPAIRS = ftfy.TextFixerConfig(unescape_html=True, explain=False)
-# Most text has nothing odder than curled quotes, dashes and "&amp;", and is spared the slow repairs.
-_NEEDS_REPAIR = re.compile(r"[^\t\n\r -~\xa0\u2013\u2014\u2018\u2019\u201c\u201d\u2026]|&(?!amp; )#?\w+;")
-_PLAIN_FORMS = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2026": "...", "&amp; ": "& "}
+# Most text has nothing odder than curled quotes, dashes, "&amp;" and emoji, and is spared the slow repairs.
+_NEEDS_REPAIR = re.compile(
+    r"[^\t\n\r -~\xa0\u2013\u2014\u2018\u2019\u201c\u201d\u2026\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]"
+    r"|&(?!amp; )[#\w\ufe0f]+;"
+)
+_PLAIN_FORMS = {
+    "\ufe0f": "",
+    "\u2018": "'",
+    "\u2019": "'",
+    "\u201c": '"',
+    "\u201d": '"',
+    "\u2026": "...",
+    "&amp; ": "& ",
+}
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}+")
 _EMOJI = regex.compile(r"\p{Extended_Pictographic}|\p{Emoji_Modifier}|\p{Regional_Indicator}{1,2}")
 _LINK = regex.compile(r"(?:https?://|\bwww\.|pic\.twitter\.com/)\S+", regex.IGNORECASE)
@@ -54,10 +66,12 @@ def characters(text: str) -> int:
 def normalise(text: str, recipe: Recipe) -> str:
     if _NEEDS_REPAIR.search(text):
         text = ftfy.fix_text(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)), _REPAIRS)
-        text = _EMOJI.sub(_emoji_name, unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)))
+        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
     else:
         for fancy, plain in _PLAIN_FORMS.items():
             text = text.replace(fancy, plain)
+    if not text.isascii():
+        text = _EMOJI.sub(lambda match: _emoji_name(match[0]), text)
     if recipe.links != "keep":
         text = _LINK.sub(" " if recipe.links == "drop" else " http://link ", text)
     if recipe.handles == "mask" and "@" in text:
@@ -65,6 +79,7 @@ def normalise(text: str, recipe: Recipe) -> str:
     return " ".join(text.split())
 
 
-def _emoji_name(match: "regex.Match[str]") -> str:
+@cache
+def _emoji_name(symbol: str) -> str:
     """WordPiece vocabularies have no emoji, and lose any word that touches one."""
-    return emoji.demojize(match[0], delimiters=(" :", ": ")).replace("_", " ")
+    return emoji.demojize(symbol, delimiters=(" :", ": ")).replace("_", " ")
