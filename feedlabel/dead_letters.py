@@ -7,13 +7,18 @@ from typing import Literal
 from pydantic import ValidationError
 
 from feedlabel.errors import InputError
-from feedlabel.producer import Producer, Row, read_record
+from feedlabel.producer import BadRow, Producer, Row, read_record
 from feedlabel.records import header, scan
 from feedlabel.schemas import REPLAY_HEADER, DeadLetter, Origin
 from feedlabel.settings import Settings
 
 Verdict = Literal[
-    "replayed", "already replayed", "edited or deleted since", "no longer on its topic", "nothing new in it"
+    "replayed",
+    "already replayed",
+    "edited or deleted since",
+    "no longer on its topic",
+    "nothing new in it",
+    "still unreadable",
 ]
 
 
@@ -78,16 +83,17 @@ def _replay_raw(
 ) -> Iterator[tuple[DeadLetter, Verdict]]:
     """The raw topic is not ours to write to, so its records are unpacked here. Only unseen posts are sent."""
     letters = [
-        (letter, [each for each in read_record("", letter.value or b"") if isinstance(each, Row)])
+        (letter, list(read_record("", letter.value or b"")))
         for letter in list_letters(settings)
         if letter.origin in origins and letter.topic not in settings.names.input_topics
     ]
-    unseen = {row.item.id.encode() for _, rows in letters for row in rows}
+    unseen = {row.item.id.encode() for _, rows in letters for row in rows if isinstance(row, Row)}
     for record in scan(settings, settings.names.input_topics) if unseen else ():
         unseen.discard(record.key)
     with Producer(settings) as producer:
         for letter, rows in letters:
-            new = [row for row in rows if row.item.id.encode() in unseen]
+            new = [row for row in rows if isinstance(row, Row) and row.item.id.encode() in unseen]
             for row in [] if dry_run else new:
                 producer.send_entry(row)
-            yield letter, "replayed" if new else "nothing new in it"
+            broken = any(isinstance(row, BadRow) for row in rows)
+            yield letter, "replayed" if new else "still unreadable" if broken else "nothing new in it"

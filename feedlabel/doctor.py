@@ -90,7 +90,7 @@ def _redis(settings: Settings) -> str:
             )
     except RedisError as error:
         raise ServerError(
-            f"{where}: {str(error).rstrip('.')}. Check FEEDLABEL_REDIS and any password or TLS settings. "
+            f"{where}: {str(error).rstrip('.')}. Check redis, redis_password and redis_ca_file. "
             "It must be version 6.2 or newer, with scripts allowed and memory to spare."
         ) from None
     if facts.get("cluster_enabled"):

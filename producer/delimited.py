@@ -1,7 +1,7 @@
 """CSV and its kin, with any common separator; and plain text, with an item on each line."""
 
 import csv
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import chain
 
@@ -36,8 +36,12 @@ def read_delimited(
             break
     if not splits or (may_be_plain and not options.text_column and not _looks_like_a_table(splits)):
         return read_plain(name, chain(seen, lines), options, labelled)
-    widest = max((cells for split in splits[:5] for cells in split.values()), key=len)
-    raise InputError(f"{no_header(widest, options)} For an item on each line with no header, use --plain.")
+    commonest = max(_SEPARATORS, key=lambda each: sum(len(split[each]) > 1 for split in splits))
+    by_width = Counter(len(split[commonest]) for split in splits)
+    header = max(
+        (split[commonest] for split in splits), key=lambda cells: by_width[len(cells)] * (len(cells) > 1)
+    )
+    raise InputError(f"{no_header(header, options)} For an item on each line with no header, use --plain.")
 
 
 def read_plain(

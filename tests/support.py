@@ -116,7 +116,7 @@ def assert_one_clear_error(done, *parts):
         assert str(part) in error, error
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

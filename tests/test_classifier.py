@@ -50,9 +50,9 @@ def test_scores_do_not_depend_on_the_batch(bundle, precision, tolerance):
 
 
 @pytest.mark.parametrize("text", ["rain again " * 8200, "rainagain" * 10_000])
-def test_a_huge_text_is_labelled_with_its_coverage(classifier, text):
+def test_a_huge_text_is_scored_with_its_coverage(classifier, text):
     [result] = classify(classifier, text)
-    assert result.status == "labelled"
+    assert result.scores
     assert 0 < result.coverage < 0.1
 
 

@@ -240,7 +240,7 @@ def test_the_doctor_passes_a_good_set_up_and_says_how_to_fix_a_bad_one(settings)
     }
     assert (done.returncode, list(failed)) == (1, ["topics", "redis", "tweet model"])
     assert "topics create" in failed["topics"]
-    assert "FEEDLABEL_REDIS" in failed["redis"]
+    assert "redis_ca_file" in failed["redis"]
 
 
 def test_an_articles_model_pauses_for_tweets_but_is_never_stopped(classifier):

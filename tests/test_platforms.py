@@ -207,7 +207,7 @@ def test_a_worker_pointed_at_a_raw_topic_gives_a_result_for_each_post(settings):
     }
     assert (letter["topic"], letter["offset"]) == (raw.raw_topic, 4)
     assert worker.metrics.registry.get_sample_value("feedlabel_passed_over_total", {"lane": "raw"}) == 1
-    assert [verdict for _, verdict in replay(raw)] == ["nothing new in it"]
+    assert [verdict for _, verdict in replay(raw)] == ["still unreadable"]
 
 
 def test_run_and_classify_show_a_files_deletions_as_retracted(settings):

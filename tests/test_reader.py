@@ -119,3 +119,8 @@ def test_utf_8_that_begins_long_after_the_start_is_read_as_such(rows, capsys):
     content = "id,text\n" + "1,plain words\n" * 30_000 + "2,caf\u00e9\n"
     assert pairs(rows(content))[-1] == ("2", "caf\u00e9")
     assert capsys.readouterr().err == ""
+
+
+def test_a_missing_text_column_lists_the_header_and_not_a_row_with_bars(rows):
+    with pytest.raises(InputError, match=r"found Post, Irony\."):
+        rows("Post,Irony\nhello,a\none|two|three,b\n")

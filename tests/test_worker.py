@@ -141,8 +141,10 @@ def test_sigterm_ends_the_worker_cleanly_and_the_next_one_does_the_rest(settings
     items = [Item(id=str(number), text=f"rain number {number} " * 20) for number in range(4000)]
     produce(settings, items)
     with subprocess.Popen([*FEEDLABEL, "worker"], env=environment(settings)) as process:
-        outcomes(settings, 1)
-        process.send_signal(signal.SIGTERM)
+        try:
+            outcomes(settings, 1)
+        finally:
+            process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
     with Worker(settings):
         results, _ = outcomes(settings, len(items))

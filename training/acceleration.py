@@ -32,7 +32,7 @@ from feedlabel.training.duplicates import duplicate_groups
 from feedlabel.training.evaluation import logits_of
 from feedlabel.training.linear import Floats, fit_ngrams
 
-_OTHER_BUDGETS = (0.1, 0.3, 1.0, 3.0)
+_OTHER_BUDGETS = (0.1, 0.3, 1.0, 3.0, 10.0)
 _TUNING_SHARE, _LEAST_TUNING, _MOST_TUNING = 0.25, 1000, 10_000
 _LEAST_GAIN = 1.1
 _LEAST_PRICE = 0.25

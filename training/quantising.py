@@ -40,7 +40,7 @@ def add_ranges(folder: Path, trained: Sequence[Document], unseen: Sequence[Docum
             network.cpu()
             found = Streams(int8.quantised(encoder, ranges, cpu.dtype), network.head)(checked)
             shift = float((found.softmax(1) - expected.softmax(1)).abs().sum(1).mean() / 2)
-            note(f"int8 moves a score by {shift:.4f} on average, and may by {_MOST_SHIFT}.")
+            note(f"int8 moves a score by {shift:.4f} on average; the limit is {_MOST_SHIFT}.")
             if not shift <= _MOST_SHIFT:
                 return note("This model will be served in a wider type.", style="yellow")
     return amend_bundle(folder, {"ranges": {name: span.half() for name, span in ranges.items()}})

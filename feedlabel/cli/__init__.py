@@ -1,6 +1,5 @@
 """The `feedlabel` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import atexit
 import gc
 import io
 import signal
@@ -85,8 +84,7 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     # torch and transformers hold a million objects. By default they are all walked again and again: while
-    # they are imported, every few thousand records, and at exit.
+    # they are imported, and every few thousand records.
     gc.set_threshold(100_000, 10, 10)
-    atexit.register(gc.freeze)
     with reporting_errors():
         app(prog_name="feedlabel")

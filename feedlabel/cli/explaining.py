@@ -63,7 +63,7 @@ def explain(
         from feedlabel.model import classifiers_for, explanation
 
     classifier_of, sections, found = classifiers_for(settings), [], set()
-    for item, own_kind in given if text is None else [(Item(id="text", text=text), None)]:
+    for item, own_kind in given if text is None else [(Item(id="your text", text=text), None)]:
         each = kind or own_kind or item.kind
         with spinner("Explaining"):
             answer = explanation.explain(classifier_of(each), item, each)
@@ -77,6 +77,8 @@ def explain(
     if html and sections:
         html.write_text(_PAGE.format("\n".join(sections)), encoding="utf-8")
         note(f"Wrote {html}.")
+    elif found and not wants_json(as_json):
+        note("Yellow moved a text toward its label, and blue away.")
     if missing := [each for each in ids or [] if each not in found]:
         raise InputError(f"No item has the id {', '.join(missing)}.")
     bad.exit_if_any()

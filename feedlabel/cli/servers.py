@@ -114,6 +114,7 @@ def _serve(settings: "Settings", watched: bool) -> None:
     sys.setswitchinterval(0.0002)
     if not watched:
         log_as_json()
+        log.info("Loading the models.")
     with step("Loading the models") if watched else nullcontext():
         from feedlabel.worker import Worker
         from feedlabel.worker.endpoints import listening

@@ -16,7 +16,7 @@ def log_as_json() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(
         JsonFormatter(
-            ["levelname", "threadName", "message"],
+            ["levelname", "process", "threadName", "message"],
             rename_fields={"levelname": "level", "threadName": "thread"},
             timestamp="time",
         )
