@@ -110,7 +110,7 @@ def json_lines(done):
 def assert_one_clear_error(done, *parts):
     assert done.returncode == 1, done.stderr
     assert "Traceback" not in done.stderr
-    [error] = [line for line in done.stderr.splitlines() if not line.endswith("...")]
+    [error] = [line for line in done.stderr.splitlines() if not line.endswith("...") and '"INFO"' not in line]
     assert error.startswith("Error: ")
     for part in parts:
         assert str(part) in error, error

@@ -1,5 +1,6 @@
 """Commands that run or prepare servers: stack, topics create and worker."""
 
+import atexit
 import gc
 import logging
 import sys
@@ -114,7 +115,7 @@ def _serve(settings: "Settings", watched: bool) -> None:
     sys.setswitchinterval(0.0002)
     if not watched:
         log_as_json()
-        log.info("Loading the models.")
+        log.info("Loading the models...")
     with step("Loading the models") if watched else nullcontext():
         from feedlabel.worker import Worker
         from feedlabel.worker.endpoints import listening
@@ -122,6 +123,7 @@ def _serve(settings: "Settings", watched: bool) -> None:
         running = Worker(settings)
     gc.collect()
     gc.freeze()  # what is left lasts as long as the process, so no later collection need pause for it
+    atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
     on_stop_signal(running.stop)
     view = Live(LiveTable(running.metrics.registry), console=stderr, refresh_per_second=1)
     with (
