@@ -33,5 +33,6 @@ def test_no_fault_loses_doubles_or_reorders_a_record_or_misleads_redis(cluster, 
 
 def test_without_fencing_the_checker_finds_doubled_results(cluster, bundle, tmp_path):
     harness = Harness(cluster, bundle, tmp_path / "log", per_second=100, without="fencing")
-    found, _ = harness.run([("freeze", "labelled")])
+    # Between transactions: one that was open during the freeze would time out, and so stop the stale batch.
+    found, _ = harness.run([("freeze", "committing")])
     assert found["doubled"] > 0

@@ -151,7 +151,7 @@ def test_after_a_deserializer_raises_poll_never_gets_past_the_record(settings):
             consumer.poll(10_000)
 
         def poll_again():
-            with suppress(ValueError):
+            with suppress(ValueError, AttributeError):  # the second, if it is let go in mid-turn
                 consumer.poll(200)
 
         thread = threading.Thread(target=poll_again, daemon=True)

@@ -15,7 +15,7 @@ from faults.victim import STAGES, Victim
 from feedlabel.connections import open_redis
 from feedlabel.topics import create_topics
 
-BATCH_STAGES = [stage for stage in STAGES if stage != "model"]
+BATCH_STAGES = [stage for stage in STAGES if stage not in ("model", "committing")]
 FAULTS = [
     *(("kill", stage) for stage in BATCH_STAGES),
     *(("freeze", stage) for stage in ("labelled", "sent", "offsets added", "mirroring")),
@@ -79,7 +79,7 @@ class Harness:
     def freeze(self, stage):
         victim = self._trip(stage, "freeze")
         time.sleep(self.long)
-        self._await_progress()  # the other worker has taken over
+        self._await_takeover()
         victim.signal(signal.SIGCONT)
 
     def slow_batch(self):
@@ -168,6 +168,16 @@ class Harness:
         assert all(worker.process.is_alive() for worker in self.workers), f"a worker died; see {self.log}"
         before = eventually(self._stable_end, 120)
         eventually(lambda: self._stable_end() > before + 50, 120)
+
+    def _await_takeover(self):
+        """Until every record so far has an answer, which takes another worker on the frozen one's share."""
+        waiting = set(checker.read_topics(self.settings)[0])
+
+        def answered():
+            _, labels, dead = checker.read_topics(self.settings)
+            return waiting <= set(map(checker.origin, labels + dead))
+
+        eventually(answered, 120)
 
     def _verdict(self, done):
         deadline = time.monotonic() + 60 + self.feed.sent / 500

@@ -15,11 +15,13 @@ from feedlabel.model import Classifier
 from feedlabel.worker import Worker
 from feedlabel.worker.labeller import Labeller
 from feedlabel.worker.mirror import Mirror
+from feedlabel.worker.transaction import Committer
 
 # Each stage is the moment before or after one of the product's own methods.
 STAGES = {
     "polled": (Labeller, "process", "before"),
     "labelled": (Labeller, "process", "after"),
+    "committing": (Committer, "commit", "before"),
     "queued": (CheckedProducer, "confirm", "before"),
     "sent": (CheckedProducer, "confirm", "after"),
     "offsets added": (CheckedProducer, "add_offsets", "after"),
