@@ -98,10 +98,8 @@ def measure_cache(load: Workload, data: Path, servers: Settings, rounds: int) ->
     ]
     cached, copied = np.median(rates[1:], 0)
     feed = items_of(data / "tweets/mediaeval.jsonl.gz")
-    real, numbered = (
-        worker.run(feed),
-        worker.run([a for a, _ in zip(distinct(feed, "m"), feed, strict=False)]),
-    )
+    real = worker.run(feed)
+    numbered = worker.run([a for a, _ in zip(distinct(feed, "m"), feed, strict=False)])
     worker.close(), copier.close()
     return {
         "all_cached_per_second": round(cached),

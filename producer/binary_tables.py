@@ -71,9 +71,8 @@ def read_parquet(
             for record in batch.cast(pyarrow.schema(fields)).to_pylist()
         )
         for number, record in enumerate(records, start=1):
-            present = {
-                key: "" if value is None or value != value else value for key, value in record.items()
-            }  # NaN
+            # A value that differs from itself is NaN.
+            present = {key: "" if value is None or value != value else value for key, value in record.items()}
             yield from unpack(f"{name} row {number}", present, options, labelled)
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         raise InputError(f"the Parquet file is damaged ({error})") from None

@@ -89,9 +89,8 @@ def to_item(place: str, given: Mapping[str, Any], options: ReadOptions) -> Item:
     item = Item.from_fields(
         {**fields, "created_at": read_date(given.get("created_at"), options.dates, place)}
     )
-    if (
-        sum(len(value or "") for value in fields.values()) > MAX_RECORD_BYTES // 7
-    ):  # JSON may take 6 bytes for one
+    characters = sum(len(value or "") for value in fields.values())
+    if characters > MAX_RECORD_BYTES // 7:  # JSON may take 6 bytes for one
         item.to_bytes()  # refuses what Kafka would, so that every command takes the same items
     return item
 

@@ -83,10 +83,8 @@ def _split(name: str, lines: Iterator[Line], separator: str) -> Iterator[tuple[s
             for cells in csv.reader(texts(), delimiter=separator, strict=True, skipinitialspace=True):
                 if len(taken) > 1 and {line.text.count("\t") for line in taken} == {len(cells) - 1} != {0}:
                     raise csv.Error  # whole TSV rows, between quotes that only happen to pair up
-                place, fault = (
-                    f"{name} line {taken[0].number}",
-                    next((e.fault for e in taken if e.fault), None),
-                )
+                place = f"{name} line {taken[0].number}"
+                fault = next((e.fault for e in taken if e.fault), None)
                 yield BadRow(place, fault) if fault else (place, cells)
                 taken.clear()
             return

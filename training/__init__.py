@@ -9,9 +9,9 @@ for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_variable, "128")
 
 with needs_extra("model"):
+    from feedlabel.producer.examples import Example, read_examples
     from feedlabel.training.acceleration import accelerate
     from feedlabel.training.cross_validation import Plan, cross_validate
-    from feedlabel.training.dataset import Example, read_examples
     from feedlabel.training.evaluation import evaluate
     from feedlabel.training.fitting import fit
 

@@ -25,9 +25,10 @@ from feedlabel.model.device import Device
 from feedlabel.model.ngrams import Ngrams
 from feedlabel.model.stages import Stage
 from feedlabel.model.text import Document
+from feedlabel.producer.examples import Example, respell
 from feedlabel.terminal import note, step
 from feedlabel.training.calibrating import Integers, fit_temperature
-from feedlabel.training.dataset import Example, marks_of, respell
+from feedlabel.training.dataset import marks_of
 from feedlabel.training.duplicates import duplicate_groups
 from feedlabel.training.evaluation import logits_of
 from feedlabel.training.linear import Floats, fit_ngrams

@@ -18,10 +18,11 @@ from feedlabel.model.calibration import Calibration
 from feedlabel.model.classifier import Classifier, Scored
 from feedlabel.model.device import Device
 from feedlabel.model.recipe import Recipe, Section
+from feedlabel.producer.examples import Example
 from feedlabel.terminal import note
 from feedlabel.training.baseline import baseline_predictions
 from feedlabel.training.calibrating import Trust
-from feedlabel.training.dataset import Dataset, Example, fingerprint
+from feedlabel.training.dataset import Dataset, fingerprint
 from feedlabel.training.evaluation import logits_of
 from feedlabel.training.metrics import METRICS, Scores
 from feedlabel.training.pretraining import pretrain_for
@@ -120,7 +121,7 @@ def cross_validate(
     write_atomically(
         out / "predictions.jsonl", "".join(each.model_dump_json() + "\n" for each in predictions)
     )
-    write_atomically(out / "report.html", render(report, predictions, [data.examples[i].item for i in order]))
+    write_atomically(out / "report.html", render(report, predictions, [data.examples[i] for i in order]))
     write_atomically(out / "report.json", report.model_dump_json(indent=1) + "\n")
     shutil.rmtree(out / "folds")
     return report

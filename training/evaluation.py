@@ -8,9 +8,9 @@ import numpy as np
 from feedlabel.errors import InputError
 from feedlabel.model.classifier import Classifier
 from feedlabel.model.text import Document
+from feedlabel.producer.examples import Example, respell
 from feedlabel.terminal import progress
 from feedlabel.training.calibrating import Trust
-from feedlabel.training.dataset import Example, respell
 from feedlabel.training.disk_cache import DiskCache
 from feedlabel.training.linear import Floats
 from feedlabel.training.metrics import Scores

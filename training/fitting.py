@@ -13,9 +13,10 @@ from feedlabel.model.classifier import Classifier
 from feedlabel.model.device import Device
 from feedlabel.model.language import languages_of
 from feedlabel.model.recipe import Recipe
+from feedlabel.producer.examples import Example
 from feedlabel.terminal import note
 from feedlabel.training.calibrating import Trust, calibrate
-from feedlabel.training.dataset import Dataset, Example, marks_of
+from feedlabel.training.dataset import Dataset, marks_of
 from feedlabel.training.evaluation import logits_of
 from feedlabel.training.loop import History
 from feedlabel.training.metrics import Scores

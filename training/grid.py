@@ -12,9 +12,10 @@ from feedlabel.errors import InputError, ModelError, describe
 from feedlabel.files import write_atomically
 from feedlabel.model.device import Device
 from feedlabel.model.recipe import Pretraining, Recipe, Section, read_toml
+from feedlabel.producer.examples import Example
 from feedlabel.terminal import note
 from feedlabel.training.cross_validation import Plan, cross_validate
-from feedlabel.training.dataset import Example, fingerprint
+from feedlabel.training.dataset import fingerprint
 from feedlabel.training.metrics import Metric
 
 BUILT_IN = Path(__file__).parent / "grids"

@@ -11,8 +11,9 @@ from feedlabel.model.base import load_tokenizer, loading, version_of
 from feedlabel.model.device import Device
 from feedlabel.model.recipe import Recipe
 from feedlabel.model.text import document_of
+from feedlabel.producer.examples import Example
 from feedlabel.terminal import note
-from feedlabel.training.dataset import Dataset, Example, fingerprint
+from feedlabel.training.dataset import Dataset, fingerprint
 from feedlabel.training.disk_cache import DiskCache
 from feedlabel.training.duplicates import NearDuplicates
 from feedlabel.training.trainer import train

@@ -8,7 +8,7 @@ import jinja2
 from pydantic import BaseModel
 
 from feedlabel.model.recipe import Recipe
-from feedlabel.schemas import Item
+from feedlabel.producer.examples import Example
 from feedlabel.training.calibrating import Trust
 from feedlabel.training.loop import History
 from feedlabel.training.metrics import Metric, Scores
@@ -49,9 +49,9 @@ class Report(BaseModel):
     folds: list[Fold]
 
 
-def render(report: Report, predictions: Sequence[Prediction], items: Sequence[Item]) -> str:
+def render(report: Report, predictions: Sequence[Prediction], examples: Sequence[Example]) -> str:
     """One self-contained page. Unlike the JSON files, it quotes the text of the worst mistakes."""
-    wrong = [pair for pair in zip(predictions, items, strict=True) if pair[0].predicted != pair[0].label]
+    wrong = [pair for pair in zip(predictions, examples, strict=True) if pair[0].predicted != pair[0].label]
     wrong.sort(key=lambda pair: -pair[0].scores[pair[0].predicted])
     page = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     template = jinja2.Template(page, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)

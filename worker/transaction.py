@@ -22,8 +22,7 @@ class Committer:
             settings,
             transactional_id=transactional_id,
             transaction_timeout_ms=int(self.seconds * 1000),
-            delivery_timeout_ms=int(self.seconds * 1000)
-            + 120_000,  # so no send expires while it could commit
+            delivery_timeout_ms=int(self.seconds * 1000) + 120_000,  # no send expires while it could commit
             linger_ms=1000,  # `confirm` sends at once; until then, the sender's thread leaves us the GIL
         )
         try:
@@ -52,11 +51,9 @@ class Committer:
         if isinstance(message, Forward):
             topic, key, value = self.names.input_topic(message.kind), message.id.encode(), message.value
         elif isinstance(message, Result):
-            topic, key, value = (
-                self.names.labels_topic,
-                message.id.encode(),
-                message.model_dump_json().encode(),
-            )
+            topic = self.names.labels_topic
+            key = message.id.encode()
+            value = message.model_dump_json().encode()
         else:
             topic, key, value = self.names.dead_topic, origin, message.model_dump_json().encode()
         return self.producer.send(topic, value, key, [(ORIGIN_HEADER, origin)])

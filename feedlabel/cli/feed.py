@@ -151,10 +151,8 @@ def produce(
 
             from feedlabel.producer.live import relay
 
-            stopping, state = (
-                threading.Event(),
-                state or platformdirs.user_state_path("feedlabel") / "positions",
-            )
+            stopping = threading.Event()
+            state = state or platformdirs.user_state_path("feedlabel") / "positions"
             on_stop_signal(stopping.set)
             entries = chain(entries, relay(urls, producer, state, stopping, None if once else every))
         for entry in entries:

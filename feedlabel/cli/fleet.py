@@ -20,9 +20,8 @@ def run_fleet(serve: Callable[[Settings], None], settings: Settings, count: int)
     members = []
     for number in range(count):
         own = settings.model_copy(update={"listen": f"{host}:{int(port) and int(port) + number}"})
-        own.model_fields_set.intersection_update(
-            settings.model_fields_set
-        )  # a default port may still give way
+        # A port that the user did not choose may still give way to a free one.
+        own.model_fields_set.intersection_update(settings.model_fields_set)
         members.append(multiprocessing.get_context("spawn").Process(target=_member, args=(serve, own)))
         members[-1].start()
     stopping, tell = multiprocessing.Pipe(duplex=False)

@@ -14,7 +14,7 @@ from feedlabel.errors import InputError
 from feedlabel.terminal import note, printable, spinner
 
 if TYPE_CHECKING:
-    from feedlabel.training import Example
+    from feedlabel.producer.examples import Example
     from feedlabel.training.calibrating import Trust
     from feedlabel.training.metrics import Metric, Scores
 
@@ -49,11 +49,10 @@ def fit(
     Example: feedlabel train fit labelled.csv --out my-bundle
     """
     with spinner("Fitting"):
-        examples = _examples(data, reading, only, most_per_label)
+        examples, others = _examples(data, reading, only, most_per_label), _related(related, reading)
         from feedlabel import training
 
         chosen, device = overrides.recipe(recipe), overrides.chosen_device()
-        others = _related(related, reading)
         card = training.fit(
             examples, out, chosen, held_out=held_out, device=device, external=external or (), related=others
         )
@@ -88,11 +87,11 @@ def cv(
     Example: feedlabel train cv labelled.csv --recipe multi-cls --folds 10 --out runs/multi
     """
     with spinner("Cross-validating"):
-        examples = _examples(data, reading, only, most_per_label)
+        examples, others = _examples(data, reading, only, most_per_label), _related(related, reading)
         from feedlabel.training import Plan, cross_validate
 
         plan, device = Plan(folds=folds, first=first, protocol=protocol), overrides.chosen_device()
-        chosen, others = overrides.recipe(recipe), _related(related, reading)
+        chosen = overrides.recipe(recipe)
         report = cross_validate(
             examples, out, chosen, plan, device=device, external=external or (), related=others
         )
@@ -154,10 +153,10 @@ def evaluate(
     """
     with spinner("Evaluating"):
         settings, examples = config.settings(hardware), _examples(data, reading, only, None)
+        check_output(predictions, data, "--predictions")
         from feedlabel import training
         from feedlabel.model import Classifier
 
-        check_output(predictions, data, "--predictions")
         scores, trust, predicted = training.evaluate(
             Classifier.load(bundle, settings.device, settings.precision), examples
         )
@@ -250,10 +249,7 @@ def accelerate(
 def _examples(
     data: list[str], reading: LabelledInput, only: list[str] | None, most: int | None
 ) -> "list[Example]":
-    from feedlabel.producer import read
-
-    read(data)  # refuses a missing file before torch loads
-    from feedlabel.training.dataset import read_examples, select
+    from feedlabel.producer.examples import read_examples, select
 
     return select(read_examples(data, reading.options()), only or [], most)
 

@@ -47,10 +47,8 @@ class Abstractive:
             if len(encoding) < _SHORTEST_TOKENS:
                 coverages.append(1.0)
                 continue
-            ids, spans = (
-                encoding.ids,
-                overlapping(len(encoding), self.piece_tokens, _OVERLAP_TOKENS, _MOST_PIECES),
-            )
+            ids = encoding.ids
+            spans = overlapping(len(encoding), self.piece_tokens, _OVERLAP_TOKENS, _MOST_PIECES)
             pieces += (_Piece(owner, ids[span], seed_of(document) + span.start) for span in spans)
             read = text[: encoding.offsets[spans[-1].stop - 1][1]]
             coverages.append(characters(read) / characters(document.body))

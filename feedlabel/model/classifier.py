@@ -91,10 +91,8 @@ class Classifier:
         route, space = self.bundle.preprocessor, f"scores:{self.bundle.digest[:32]}"
         documents = [route.document(item) for item in items]
         keys = [f"{space}:{document.hash}" for document in documents]
-        distinct, distrusted = (
-            dict(zip(keys, documents, strict=True)),
-            overseer.distrusted if overseer else (),
-        )
+        distinct = dict(zip(keys, documents, strict=True))
+        distrusted = overseer.distrusted if overseer else ()
         scored, fresh = through_cache(
             cache,
             distinct,

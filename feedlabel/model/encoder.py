@@ -156,8 +156,7 @@ class StockEncoder:
         out = self.model(inputs_embeds=padded, attention_mask=real.long(), output_hidden_states=self.pooled)
         if self.pooled:
             layers = out.hidden_states[1:]
-            return torch.stack([batch.window_means(each[real]) for each in layers[len(layers) // 2 :]]).mean(
-                0
-            )
+            means = [batch.window_means(each[real]) for each in layers[len(layers) // 2 :]]
+            return torch.stack(means).mean(0)
         hidden: Tensor = out.last_hidden_state
         return hidden[real][batch.cls]

@@ -59,9 +59,8 @@ class Extractive:
         clusters = max(round(len(vectors) * self.ratio), 1)
         if clusters >= len(vectors):
             return list(range(len(vectors)))
-        distances = KMeans(clusters, n_init=1, random_state=seed).fit_transform(
-            vectors
-        )  # (sentences, clusters)
+        means = KMeans(clusters, n_init=1, random_state=seed)
+        distances = means.fit_transform(vectors)  # (sentences, clusters)
         # Both sentences of a pair are equally near their centre: take the earlier, whatever the rounding.
         nearest = distances <= distances.min(0) * 1.001 + 1e-4
         return sorted(set(nearest.argmax(0).tolist()))

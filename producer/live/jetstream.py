@@ -33,10 +33,8 @@ class Jetstream:
 
     def updates(self, position: Any, stopping: threading.Event) -> Iterator[Update]:
         """It resumes a little before its cursor, and passes over the posts that it has `recent`ly sent."""
-        newest, overlap = (
-            position["cursor"] if position else 0,
-            0 if self.second_version else _REWIND_MICROSECONDS,
-        )
+        newest = position["cursor"] if position else 0
+        overlap = 0 if self.second_version else _REWIND_MICROSECONDS
         recent: dict[str, int] = dict(position["recent"]) if position else {}
         try:
             with connect(
@@ -53,13 +51,11 @@ class Jetstream:
                         continue
                     entries, cursor = list(unpack(self.name, event, ReadOptions())), _cursor(event)
                     if not isinstance(entries[0], PassedOver):
-                        if (
-                            digest := hashlib.blake2b(repr(event).encode(), digest_size=8).hexdigest()
-                        ) in recent:
+                        digest = hashlib.blake2b(repr(event).encode(), digest_size=8).hexdigest()
+                        if digest in recent:
                             continue
-                        recent = {key: at for key, at in recent.items() if at >= newest - overlap} | {
-                            digest: cursor
-                        }
+                        recent = {key: at for key, at in recent.items() if at >= newest - overlap}
+                        recent[digest] = cursor
                     newest = max(newest, cursor)
                     position = {"cursor": newest, "recent": recent} if newest else None
                     yield Update(entries, position)

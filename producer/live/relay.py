@@ -44,10 +44,8 @@ def relay(
     arrived: queue.Queue[tuple[Path, Update]] = queue.Queue(1000)  # a full queue slows the sources down
     threads = []
     for url, source in sources.items():
-        path = (
-            state
-            / f"{hashlib.sha256(f'{settings.kafka} {settings.prefix} {url}'.encode()).hexdigest()[:32]}.json"
-        )
+        digest = hashlib.sha256(f"{settings.kafka} {settings.prefix} {url}".encode()).hexdigest()
+        path = state / f"{digest[:32]}.json"
         follow = (shown(url), source, path, _saved(path), arrived, stopping, every is None)
         threads.append(threading.Thread(target=_follow, args=follow, daemon=True))
         threads[-1].start()
@@ -119,10 +117,8 @@ def _follow(
         except (TryLater, OSError, httpx2.HTTPError, WebSocketException) as error:
             failures = 1 if time.monotonic() - connected_at > 60 else failures + 1
             pause = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - 1, 20), _LONGEST_PAUSE_SECONDS)
-            pause, cause = (
-                max(pause * random.uniform(0.5, 1), getattr(error, "seconds", 0)),
-                str(error) or type(error).__name__,
-            )
+            pause = max(pause * random.uniform(0.5, 1), getattr(error, "seconds", 0))
+            cause = str(error) or type(error).__name__
             if not once or failures < _ONCE_ATTEMPTS:
                 log.warning("%s: %s. Trying again in %.0f s.", name, cause, pause)
                 stopping.wait(pause)
