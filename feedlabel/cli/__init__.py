@@ -12,6 +12,7 @@ import typer
 from feedlabel.cli import explaining, feed, operate, recipes, results, servers, train
 from feedlabel.cli.options import with_option_groups
 from feedlabel.cli.output import reporting_errors
+from feedlabel.cli.signals import leaving_quickly
 
 
 def _group(help: str, *commands: Callable[..., None], prefix: str = "") -> typer.Typer:
@@ -86,5 +87,5 @@ def main() -> None:
     # torch and transformers hold a million objects. By default they are all walked again and again: while
     # they are imported, and every few thousand records.
     gc.set_threshold(100_000, 10, 10)
-    with reporting_errors():
+    with leaving_quickly(), reporting_errors():
         app(prog_name="feedlabel")

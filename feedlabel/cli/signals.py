@@ -1,12 +1,14 @@
 """Stopping in good order."""
 
+import atexit
 import os
 import select
 import signal
 import stat
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 def on_stop_signal(stop: Callable[[], None]) -> None:
@@ -31,3 +33,22 @@ def stop_when_stdout_closes() -> None:
 
     if stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def leaving_quickly() -> Iterator[None]:
+    """Around a whole process. Python would take seconds to free torch's objects one by one."""
+    status = None
+
+    def leave() -> None:
+        if isinstance(status, int) and "torch" in sys.modules:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    atexit.register(leave)  # before any library does, so that it runs after theirs
+    try:
+        yield
+    except SystemExit as ending:
+        status = ending.code
+        raise

@@ -36,9 +36,8 @@ def merge_adapters(model: nn.Module) -> None:
     """Fold each adapter into its layer, so that serving pays nothing for it."""
     for name, module in list(model.named_modules()):
         if isinstance(module, _Adapted):
-            module.linear.weight.data = torch.addmm(
-                module.linear.weight.data, module.up.data, module.down.data
-            )
+            weight = module.linear.weight
+            weight.data = torch.addmm(weight.data, module.up.data, module.down.data)
             model.set_submodule(name, module.linear)
 
 

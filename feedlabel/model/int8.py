@@ -107,8 +107,8 @@ class _Dense:
 
     def __init__(self, scale: _Scale, weight: Tensor, bias: Tensor | float) -> None:
         scaled = weight * scale.step
-        steps = scaled.abs().amax(1).clamp(min=1e-12) / 127
-        codes = (scaled / steps[:, None]).round_()
+        steps = torch.maximum(scaled.amax(1), -scaled.amin(1)).clamp(min=1e-12) / 127
+        codes = scaled.div_(steps[:, None]).round_()
         # This makes the output exact at the mean input, whatever the rounding did to the weights.
         bias = bias + weight @ scale.mean - steps * (codes @ (scale.mean / scale.step + scale.zero))
         self._weights = (
