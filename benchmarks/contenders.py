@@ -148,7 +148,7 @@ class ThroughKafka:
         return Timing(
             [_top(result.get("scores")) for result in results],
             [arrived[own][0] - when for own, when in zip(ids, due, strict=True)],
-            sum(result.get("decided_by") == "ngrams" for result in results),
+            sum(result.get("decided_by") in ("ngrams", "opening") for result in results),
             sum(result.get("cached", False) for result in results),
         )
 

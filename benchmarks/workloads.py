@@ -111,7 +111,7 @@ def workload(name: str, data: Path, work: Path) -> Workload:
     rest = [row for row in others if row.item.id not in taken]
     varied = [*rows("articles/golbeck.jsonl"), *rows("articles/satire-outlets.jsonl")[::3]]
     return Workload(
-        name, "article", folder, "news", ["--budget", "3"], shuffled(rest + varied), horne + timed
+        name, "article", folder, "news", ["--budget", "1.5"], shuffled(rest + varied), horne + timed
     )
 
 

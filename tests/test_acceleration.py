@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 from support import (
+    WORDS,
     assert_one_clear_error,
     cli,
     examples,
@@ -15,10 +16,12 @@ from support import (
 from feedlabel.errors import InputError
 from feedlabel.model import Classifier, Recipe
 from feedlabel.model.bundle import Bundle
+from feedlabel.model.calibration import Calibration
 from feedlabel.model.ngrams import present
 from feedlabel.model.text import Document, document_of
 from feedlabel.schemas import Item
-from feedlabel.training import Example, accelerate, acceleration
+from feedlabel.training import Example, accelerate
+from feedlabel.training.thresholds import Trial, choose
 from feedlabel.worker import Worker
 
 
@@ -67,21 +70,54 @@ def test_a_folder_that_is_no_bundle_is_one_clear_error(tmp_path):
     )
 
 
-def test_over_many_tuning_sets_the_mean_loss_on_new_items_keeps_to_the_budget():
+@pytest.mark.parametrize(("stages", "budget"), [(1, 0.3), (2, 1)])
+def test_over_many_tuning_sets_the_mean_loss_on_new_items_keeps_to_the_budget(stages, budget):
     chance, bundle = np.random.default_rng(0), Bundle("b", "", ["a", "b"], None, None)
 
     def draw(count):
-        truth, signal = chance.integers(2, size=count), chance.normal(1.6, 1, count)
-        sign = 2 * truth - 1
-        cheap = 1 / (1 + np.exp(-3.2 * sign * signal))
-        full = sign * (signal + chance.normal(1.0, 1, count)) > 0
-        return np.stack([1 - cheap, cheap], 1), full.astype(int), truth
+        """The logits of two stages, the full model's scores, and the truth."""
+        truth = chance.integers(2, size=count)
+        evidence = (2 * truth - 1) * chance.normal([[1.6], [0.7], [0.7]], 1, (3, count)).cumsum(0)
+        first, second, full = np.stack([-evidence, evidence], 2)
+        return first, second, np.eye(2)[full.argmax(1)], truth
 
-    cheap, full, truth = draw(100_000)
-    lost = (full == truth).astype(int) - (cheap.argmax(1) == truth)
-    choices = [acceleration._Trial(*draw(640), bundle, 0).within(0.3) for _ in range(100)]
-    assert 100 * np.mean([(lost * (cheap.max(1) >= each.threshold)).mean() for each in choices]) <= 0.3
+    def choice(first, second, full, truth):
+        trials = [
+            Trial("ngrams", first, full, truth, bundle, 0.01),
+            Trial("opening", second, full, truth, bundle, 0.01),
+        ]
+        return choose(trials[:stages], budget)
+
+    first, second, full, truth = draw(50_000)
+
+    def points_lost(chosen):
+        answers = full.argmax(1)
+        for stage in reversed(chosen.stages):
+            logits = first if stage.name == "ngrams" else second
+            sure = Calibration(temperature=stage.temperature).scores(logits).max(1) >= stage.threshold
+            answers = np.where(sure, logits.argmax(1), answers)
+        return 100 * ((full.argmax(1) == truth).mean() - (answers == truth).mean())
+
+    choices = [choice(*draw(640)) for _ in range(100)]
+    assert np.mean([points_lost(each) for each in choices]) <= budget
     assert np.mean([each.settled for each in choices]) > 0.5
+    assert max(len(each.stages) for each in choices) == stages
+
+
+def test_long_texts_that_ngrams_cannot_tell_apart_are_settled_by_their_opening(tmp_path, bundle, classifier):
+    def blend(number):
+        """One word again and again, and then each word twice. N-grams count each once, so all look alike."""
+        chance, words = random.Random(number), " ".join(WORDS.values()).split()
+        twice = [f"{word} {word}" for word in chance.sample(words, len(words))]
+        return Item(id=str(number), text=" ".join([chance.choice(words)] * 300 + twice))
+
+    report = accelerate(bundle, [Example(blend(n), "") for n in range(240)], tmp_path / "fast", budget=3)
+    assert "opening" in [stage.name for stage in report.chosen.stages]
+    items, fast = [blend(n) for n in range(1000, 1040)], Classifier.load(tmp_path / "fast")
+    quick, full = fast.classify(items), classifier.classify(items)
+    assert sum(each.decided_by == "opening" for each in quick) > 20
+    assert sum(a.label == b.label for a, b in zip(quick, full, strict=True)) >= 38
+    assert fast.classify(items[:1])[0].scores == pytest.approx(quick[0].scores, abs=1e-3)
 
 
 def test_ngrams_do_not_depend_on_the_batch():

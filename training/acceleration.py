@@ -1,17 +1,20 @@
-"""`feedlabel train accelerate`: a bundle with a cheap stage in front, within a budget of accuracy."""
+"""`feedlabel train accelerate`: a bundle with cheap stages in front, within a budget of accuracy."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from feedlabel.errors import InputError
 from feedlabel.model.bundle import (
     Bundle,
+    Parts,
     Staging,
     amend_bundle,
     copy_bundle,
@@ -19,36 +22,25 @@ from feedlabel.model.bundle import (
     model_name,
     write_card,
 )
-from feedlabel.model.calibration import Calibration
 from feedlabel.model.classifier import Classifier
 from feedlabel.model.device import Device
 from feedlabel.model.ngrams import Ngrams
-from feedlabel.model.stages import Stage
+from feedlabel.model.stages import OPENING_TOKENS, Opening, StageName
 from feedlabel.model.text import Document
 from feedlabel.producer.examples import Example, respell
 from feedlabel.terminal import note, step
-from feedlabel.training.calibrating import Integers, fit_temperature
+from feedlabel.training.calibrating import Integers
 from feedlabel.training.dataset import marks_of
 from feedlabel.training.duplicates import duplicate_groups
 from feedlabel.training.evaluation import logits_of
-from feedlabel.training.linear import Floats, fit_ngrams
+from feedlabel.training.linear import Floats, fit_ngrams, fit_probe
+from feedlabel.training.thresholds import LEAST_GAIN, Choice, Trial, choose
 
 _OTHER_BUDGETS = (0.1, 0.3, 1.0, 3.0, 10.0)
 _TUNING_SHARE, _LEAST_TUNING, _MOST_TUNING = 0.25, 1000, 10_000
-_LEAST_GAIN = 1.1
-_LEAST_PRICE = 0.25
-_TIGHTEST_BOUND = 0.98
-
-
-class Choice(BaseModel):
-    """What one budget buys, on the texts that no stage was trained on."""
-
-    budget: float
-    threshold: float | None  # None if no threshold keeps within it
-    settled: float = 0
-    agreement: float = 1  # with the full model, over all texts
-    points_lost: float = 0  # estimated: of accuracy or, without labels, of agreement
-    speed_up: float = 1  # of the models alone, estimated
+_MIXING_SHARE, _MOST_MIXING = 0.2, 2000
+_LEAST_MEAN_TOKENS = 3 * OPENING_TOKENS  # of shorter texts, the opening is no saving
+_AT_ONCE = 256
 
 
 class Acceleration(BaseModel):
@@ -79,80 +71,64 @@ def accelerate(
         started = time.perf_counter()
         scores = bundle.calibration.scores(logits_of(teacher, documents))
         full_seconds = (time.perf_counter() - started) / len(documents)
-        with step("Fitting the n-gram stage"):
-            learnt = [documents[index] for index in np.flatnonzero(~tuning)]
-            tensors = fit_ngrams(learnt, scores[~tuning]).tensors()
-        student, started = Ngrams.of(tensors), time.perf_counter()
-        logits = student.logits([documents[index] for index in np.flatnonzero(tuning)])
-        cost = (time.perf_counter() - started) / len(logits) / full_seconds
+        learnt, tuned = _part(documents, ~tuning), _part(documents, tuning)
+        models, parts = _fit_stages(teacher, learnt, scores[~tuning])
+        trials, truth = [], None if truth is None else truth[tuning]
+        for name, cheap in models.items():
+            with step(f"Trying the {name} stage"):
+                started, logits = time.perf_counter(), _in_chunks(cheap.logits, tuned)
+            cost = (time.perf_counter() - started) / len(tuned) / full_seconds
+            trials.append(Trial(name, logits, scores[tuning], truth, bundle, cost))
 
-        temperature = fit_temperature(logits, scores[tuning])
-        cheap = Calibration(temperature=temperature).scores(logits)
-        trial = _Trial(
-            cheap, scores[tuning].argmax(1), None if truth is None else truth[tuning], bundle, cost
-        )
-        chosen = trial.within(budget)
-        if chosen.threshold is None or chosen.speed_up < _LEAST_GAIN:
+        chosen = choose(trials, budget)
+        if chosen.speed_up < LEAST_GAIN:
             raise InputError(
                 f"No cheap stage pays within {budget:g} points. Give more text, or raise --budget: "
-                + "; ".join(f"{each:g} gives {trial.within(each).speed_up:g} times" for each in (1, 3, 10))
+                + "; ".join(f"{each:g} gives {choose(trials, each).speed_up:g} times" for each in (1, 3, 10))
                 + "."
             )
-        stage = Stage(
-            name="ngrams", temperature=temperature, threshold=chosen.threshold, bound=trial.bound(chosen)
-        )
         card = copy_bundle(source, folder)
-        amend_bundle(folder, {"stage-ngrams": tensors}, name=out.name, stages=[stage])
+        amend_bundle(folder, parts, name=out.name, stages=chosen.stages)
         report = Acceleration(
             model=model_name(folder),
             source=teacher.model,
             trained_on=len(learnt),
-            tuned_on=len(logits),
+            tuned_on=len(tuned),
             labelled=truth is not None,
             chosen=chosen,
-            others=[trial.within(each) for each in _OTHER_BUDGETS if each != budget],
+            others=[choose(trials, each) for each in _OTHER_BUDGETS if each != budget],
         )
         write_card(folder, card | {"model": report.model, "acceleration": report.model_dump(mode="json")})
     return report
 
 
-class _Trial:
-    """The tuning texts that the stage would label, surest first."""
+def _fit_stages(
+    teacher: Classifier, documents: list[Document], scores: Floats
+) -> tuple[dict[StageName, Ngrams | Opening], Parts]:
+    """Each stage as a bundle will give it back, and the tensors to store."""
+    with step("Fitting the ngrams stage"):
+        parts = {"stage-ngrams": fit_ngrams(documents, scores).tensors()}
+    student = Ngrams.of(parts["stage-ngrams"])
+    count = min(math.ceil(len(documents) * _MIXING_SHARE), _MOST_MIXING)
+    mixing = np.random.default_rng(0).permutation(len(documents)) < count
+    sample = _part(documents, mixing)
+    encoded = teacher.bundle.preprocessor.without_summariser().encode(sample)
+    if np.mean([each.tokens for each in encoded]) < _LEAST_MEAN_TOKENS:
+        return {"ngrams": student}, parts
+    with step("Fitting the opening stage"):
+        # The student would look too good on its own texts, so one that has not seen these stands in.
+        stand_in = fit_ngrams(_part(documents, ~mixing), scores[~mixing])
+        weights, bias = fit_probe(_in_chunks(teacher.glance(stand_in), sample), scores[mixing])
+    parts["stage-opening"] = {"weights": torch.tensor(weights), "bias": torch.tensor(bias)}
+    return {"ngrams": student, "opening": Opening.of(teacher.glance(student), parts["stage-opening"])}, parts
 
-    def __init__(
-        self, cheap: Floats, full: Integers, truth: Integers | None, bundle: Bundle, cost: float
-    ) -> None:
-        self.count, self.cost = len(cheap), cost
-        order = np.argsort(-cheap.max(1), kind="stable")
-        order = order[bundle.calibration.sure(cheap.astype(float), bundle.labels)[order]]
-        answers, self.scores = cheap.argmax(1)[order], cheap.max(1)[order]
-        self.differing = (answers != full[order]).cumsum()
-        truth = full if truth is None else truth
-        # A few hundred labels cannot show 0.3 points directly: lucky disagreements hide real losses. So each
-        # has one price, the net share of all of them that the stage loses, with two more taken as lost.
-        net = (full == truth).sum() - (cheap.argmax(1) == truth).sum()
-        self.price = max((net + 2) / ((cheap.argmax(1) != full).sum() + 2), _LEAST_PRICE)
 
-    def within(self, budget: float) -> Choice:
-        # One more is counted than was seen, as in conformal risk control: the next text may be one.
-        allowed = self.price * (self.differing + 1) / (self.count + 1) <= budget / 100
-        ends = np.flatnonzero(allowed & np.append(np.diff(self.scores) < 0, True)[: len(allowed)])
-        if not len(ends):
-            return Choice(budget=budget, threshold=None)
-        last = ends[-1]
-        return Choice(
-            budget=budget,
-            threshold=self.scores[last],
-            settled=round((last + 1) / self.count, 4),
-            agreement=round(1 - self.differing[last] / self.count, 4),
-            points_lost=round(100 * self.price * self.differing[last] / self.count, 2),
-            speed_up=round(1 / (self.cost + 1 - (last + 1) / self.count), 1),
-        )
+def _part(documents: list[Document], chosen: NDArray[np.bool_]) -> list[Document]:
+    return list(compress(documents, chosen))
 
-    def bound(self, chosen: Choice) -> float:
-        """Twice the disagreement that was seen among the settled texts."""
-        disagreement = (1 - chosen.agreement + 1 / self.count) / chosen.settled
-        return round(min(max(1 - 2 * disagreement, 0.5), _TIGHTEST_BOUND), 4)
+
+def _in_chunks(compute: Callable[[list[Document]], Floats], documents: list[Document]) -> Floats:
+    return np.concatenate([compute(documents[n : n + _AT_ONCE]) for n in range(0, len(documents), _AT_ONCE)])
 
 
 def _distinct(teacher: Classifier, examples: Sequence[Example]) -> tuple[list[Document], Integers | None]:

@@ -21,7 +21,8 @@ _SHARE = 0.01
 _SHARE_IN_DOUBT, _DOUBT_LASTS = 0.1, 20  # for so many checks after a disagreement
 _SPANS = (50, 1000)  # of the latest checks: a short one shows a collapse soon, and a long one a slide
 _CHANCE = 1e-5  # that a stage at its bound would look this bad
-_EVERY_SECONDS = 1.0  # a slow feed still gets a check this often, and other workers' verdicts are read
+_CHECK_EVERY_SECONDS = 5  # at least, however slow the feed
+_ASK_EVERY_SECONDS = 1  # for other workers' verdicts
 
 
 class Audit:
@@ -29,18 +30,19 @@ class Audit:
 
     def __init__(self, classifier: Classifier, cache: Cache, metrics: LaneMetrics) -> None:
         self.classifier, self.cache, self.metrics = classifier, cache, metrics
-        self._stages = {stage.name: stage for stage in classifier.bundle.stages}
+        self._stages: dict[str, Stage] = {stage.name: stage for stage in classifier.bundle.stages}
         self._misses = {name: deque[bool](maxlen=max(_SPANS)) for name in self._stages}
         self._keys = {f"distrusted:{classifier.bundle.digest[:32]}:{name}": name for name in self._stages}
         self._off: set[str] = set()
         self._chance = random.Random()
-        self._checked_at = self._asked_at = float("-inf")
+        self._asked_at = float("-inf")
+        self._checked_at = dict.fromkeys(self._stages, self._asked_at)
         for name in self._stages:
             metrics.stage_in_use(name, True)
 
     @property
     def distrusted(self) -> frozenset[str]:
-        if self._stages and time.monotonic() - self._asked_at > _EVERY_SECONDS:
+        if self._stages and time.monotonic() - self._asked_at > _ASK_EVERY_SECONDS:
             self._asked_at = time.monotonic()
             for name in {self._keys[key] for key in self.cache.get(list(self._keys))} - self._off:
                 self._turn_off(name, "another worker's audit found it wrong")
@@ -51,11 +53,11 @@ class Audit:
             settled = [pair for pair in zip(documents, scored, strict=True) if pair[1].decided_by == name]
             in_doubt = any(list(self._misses[name])[-_DOUBT_LASTS:])
             count = int(len(settled) * (_SHARE_IN_DOUBT if in_doubt else _SHARE) + self._chance.random())
-            if settled and (count or time.monotonic() - self._checked_at > _EVERY_SECONDS):
+            if settled and (count or time.monotonic() - self._checked_at[name] > _CHECK_EVERY_SECONDS):
                 self._check(stage, self._chance.sample(settled, max(count, 1)))
 
     def _check(self, stage: Stage, sample: list[tuple[Document, Scored]]) -> None:
-        self._checked_at = time.monotonic()
+        self._checked_at[stage.name] = time.monotonic()
         full = self.classifier.score([document for document, _ in sample], self.cache, without=self._stages)
         missed = [cheap.label != each.label for (_, cheap), each in zip(sample, full, strict=True)]
         misses = self._misses[stage.name]

@@ -211,7 +211,7 @@ def accelerate(
     hardware: Hardware,
     config: Config,
 ) -> None:
-    """Put a cheap stage in front of a model, so that only unsure items reach the transformer.
+    """Put cheap stages in front of a model, so that only unsure items get all of its work.
 
     Example: feedlabel train accelerate my-bundle labelled.csv --out my-fast-bundle
     """
@@ -233,6 +233,7 @@ def accelerate(
         table = [
             (
                 f"{each.budget:g}{' (chosen)' if each is report.chosen else ''}",
+                ", ".join(stage.name for stage in each.stages) or "none",
                 f"{each.settled:.1%}",
                 f"{each.agreement:.1%}",
                 f"{each.points_lost:.2f}",
@@ -240,7 +241,8 @@ def accelerate(
             )
             for each in sorted([report.chosen, *report.others], key=lambda each: each.budget)
         ]
-        print_table([("budget", "settled early", "agreement", "points lost", "model speed-up"), *table])
+        heading = ("budget", "stages", "settled early", "agreement", "points lost", "model speed-up")
+        print_table([heading, *table])
     measure = "accuracy" if report.labelled else "agreement, as there are no labels,"
     note(f"Points are of {measure} on {report.tuned_on:,} texts that no stage was trained on.")
     note(f"Wrote {report.model} to {out}.")

@@ -20,7 +20,7 @@ from feedlabel.model.device import Device
 from feedlabel.model.language import foreign_language
 from feedlabel.model.preprocessor import summary_key
 from feedlabel.model.serving import engine_for
-from feedlabel.model.stages import FULL_MODEL
+from feedlabel.model.stages import FULL_MODEL, Glance, Opening, Stage
 from feedlabel.model.text import Document
 from feedlabel.schemas import Item, Kind, Result
 from feedlabel.settings import Precision, Settings
@@ -66,7 +66,7 @@ class Classifier:
             bundle.network, parts.get("ranges"), device, probes, route.recipe.max_tokens
         )
         self._beside = ngrams.Ngrams.of(parts["ngrams"]) if route.recipe.ngram_weight else None
-        self._stages = [(stage, ngrams.Ngrams.of(parts[f"stage-{stage.name}"])) for stage in bundle.stages]
+        self._stages = [(stage, self._cheap_model(stage)) for stage in bundle.stages]
 
     @classmethod
     def load(cls, model: str | Path, device: str = "auto", precision: Precision = "auto") -> Self:
@@ -160,6 +160,15 @@ class Classifier:
         if not np.isfinite(logits).all():
             raise ModelError(f"The model {self.model} gives scores that are not numbers, on {self.runs_on}.")
         return logits, [each.coverage for each in encoded]
+
+    def glance(self, student: ngrams.Ngrams) -> Glance:
+        return Glance(self.bundle.preprocessor, self.engine, [student, *filter(None, [self._beside])])
+
+    def _cheap_model(self, stage: Stage) -> ngrams.Ngrams | Opening:
+        student = ngrams.Ngrams.of(self.bundle.parts["stage-ngrams"])
+        if stage.name == "ngrams":
+            return student
+        return Opening.of(self.glance(student), self.bundle.parts["stage-opening"])
 
     def _judge(
         self, documents: list[Document], cache: Cache | None, overseer: Overseer | None
