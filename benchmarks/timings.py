@@ -3,6 +3,7 @@
 On a quiet Linux machine, with everything downloaded: python benchmarks/timings.py DATA_FOLDER [GROUP...]
 """
 
+import gc
 import json
 import os
 import random
@@ -40,6 +41,7 @@ def command(*arguments: object, until: bytes | None = None) -> Timed:
 
 
 def call(work: Callable[..., object], *arguments: object) -> Timed:
+    gc.collect()  # or one call would pay for walking all that the others left
     started = time.perf_counter()
     result = work(*arguments)
     if isinstance(result, Iterator):
@@ -48,7 +50,9 @@ def call(work: Callable[..., object], *arguments: object) -> Timed:
 
 
 def tweets(data: Path, count: int) -> list[Item]:
-    return list(islice(distinct(items_of(data / "tweets/pheme.jsonl"), "t"), count))
+    items = items_of(data / "tweets/pheme.jsonl")
+    random.Random(0).shuffle(items)
+    return list(islice(distinct(items, "t"), count))
 
 
 def saved(items: list[Item]) -> str:
@@ -92,7 +96,7 @@ def labelling(data: Path) -> Figures:
         yield "classify", size, command("classify", file)
         yield "run", size, command("run", file, "--prefix", f"run{size}")
         yield "inspect", size, command("inspect", file)
-    for size in (1, 5, 50):
+    for size in (1, 10, 100):
         file = saved(items := tweets(data, size))
         yield "explain()", size, call(map, lambda item: explain(classifier, item), items)
         yield "explain", size, command("explain", file)

@@ -16,10 +16,10 @@ from feedlabel.schemas import Item
 # Left to itself, ftfy stops unescaping HTML in a text that has a "<".
 _REPAIRS = ftfy.TextFixerConfig(unescape_html=True, explain=False)
 # Most text has nothing odder than curled quotes, dashes, "&amp;" and emoji, and is spared the slow repairs.
-_NEEDS_REPAIR = re.compile(
+_ODD_CHARACTER = re.compile(
     r"[^\t\n\r -~\xa0\u2013\u2014\u2018\u2019\u201c\u201d\u2026\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]"
-    r"|&(?!amp; )[#\w\ufe0f]+;"
 )
+_ENTITY = re.compile(r"&(?!amp; )[#\w\ufe0f]+;")
 _PLAIN_FORMS = {
     "\ufe0f": "",
     "\u2018": "'",
@@ -64,7 +64,7 @@ def characters(text: str) -> int:
 
 
 def normalise(text: str, recipe: Recipe) -> str:
-    if _NEEDS_REPAIR.search(text):
+    if _ODD_CHARACTER.search(text) or _ENTITY.search(text):
         text = ftfy.fix_text(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)), _REPAIRS)
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
     else:
