@@ -12,7 +12,7 @@ from feedlabel.connections import kafka_errors, open_admin, open_producer, open_
 from feedlabel.errors import FeedlabelError, ServerError
 from feedlabel.schemas import KINDS, Kind
 from feedlabel.settings import Settings
-from feedlabel.topics import require_topics
+from feedlabel.topics import missing_topics, require_topics
 
 
 class Finding(BaseModel):
@@ -52,14 +52,17 @@ def _broker(settings: Settings) -> str:
 
 def _topics(settings: Settings) -> str:
     require_topics(settings, settings.names.topics)
+    raw = [settings.raw_topic] if settings.raw_topic else []
+    if missing_topics(settings, raw):
+        raise ServerError(f"Kafka at {settings.kafka} has no topic {raw[0]}. Check raw_topic.")
     with open_admin(settings) as admin:
-        topics = admin.describe_topics(settings.names.topics)
+        topics = admin.describe_topics([*settings.names.topics, *raw])
     for topic in topics:
         if any(partition["leader_id"] < 0 for partition in topic["partitions"]):
             raise ServerError(
                 f"A partition of {topic['name']} has no leader. Start the broker that holds it."
             )
-    return ", ".join(f"{topic['name']} ({len(topic['partitions'])} partitions)" for topic in topics)
+    return ", ".join(f"{topic['name']} (partitions: {len(topic['partitions'])})" for topic in topics)
 
 
 def _transactions(settings: Settings) -> str:
@@ -101,7 +104,7 @@ def _redis(settings: Settings) -> str:
 def _device(settings: Settings) -> str:
     from feedlabel.model.device import Device
 
-    return str(Device.choose(settings.device, settings.precision))
+    return str(Device.choose(settings.device, settings.precision).where)
 
 
 def _model(kind: Kind, settings: Settings) -> str:
@@ -109,4 +112,4 @@ def _model(kind: Kind, settings: Settings) -> str:
 
     classifier = classifiers_for(settings)(kind)
     classifier.check()
-    return f"{classifier.model}: {', '.join(classifier.bundle.labels)}"
+    return f"{classifier.model} on {classifier.runs_on}: {', '.join(classifier.bundle.labels)}"

@@ -48,6 +48,12 @@ def missing_topics(settings: Settings, topics: Sequence[str]) -> list[str]:
     return [topic for topic in topics if topic not in existing]
 
 
+def partition_counts(settings: Settings) -> dict[str, int]:
+    with kafka_errors(settings), open_admin(settings) as admin:
+        topics = admin.describe_topics(settings.names.topics)
+    return {topic["name"]: len(topic["partitions"]) for topic in topics}
+
+
 def require_topics(settings: Settings, topics: Sequence[str]) -> None:
     if missing := missing_topics(settings, topics):
         raise ServerError(

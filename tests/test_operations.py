@@ -29,6 +29,7 @@ from support import (
 from feedlabel.cli.watch import LiveTable
 from feedlabel.client import Client
 from feedlabel.dead_letters import replay
+from feedlabel.doctor import examine
 from feedlabel.local.server import free_ports
 from feedlabel.model import Classifier
 from feedlabel.producer import Producer
@@ -241,6 +242,12 @@ def test_the_doctor_passes_a_good_set_up_and_says_how_to_fix_a_bad_one(settings)
     assert (done.returncode, list(failed)) == (1, ["topics", "redis", "tweet model"])
     assert "topics create" in failed["topics"]
     assert "redis_ca_file" in failed["redis"]
+    misspelt = examine(settings.model_copy(update={"raw_topic": "blueskyy"}))
+    assert "no topic blueskyy" in next(each for each in misspelt if not each.ok).detail
+
+
+def test_creating_topics_says_when_they_exist_with_other_partitions(settings):
+    assert "stay at 3, not 12" in cli("topics", "create", "--partitions", 12, settings=settings).stderr
 
 
 def test_an_articles_model_pauses_for_tweets_but_is_never_stopped(classifier):

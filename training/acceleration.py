@@ -96,7 +96,7 @@ def accelerate(
             tuned_on=len(tuned),
             labelled=truth is not None,
             chosen=chosen,
-            others=[choose(trials, each) for each in _OTHER_BUDGETS if each != budget],
+            others=[choose(trials, each) for each in _OTHER_BUDGETS if budget != each >= 100 / len(tuned)],
         )
         write_card(folder, card | {"model": report.model, "acceleration": report.model_dump(mode="json")})
     return report

@@ -38,7 +38,11 @@ def keep_trying(
             except _FATAL:
                 raise
             except errors.KafkaError as error:
-                log.warning("Kafka at %s failed (%s); resuming from the last commit.", settings.kafka, error)
+                if isinstance(error, errors.CommitFailedError):
+                    log.info("The group changed during a batch; resuming from the last commit.")
+                else:
+                    where = settings.kafka
+                    log.warning("Kafka at %s failed (%s); resuming from the last commit.", where, error)
                 if failed:
                     failed()
                 stopping.wait(0.5)

@@ -164,7 +164,8 @@ def produce(
                 producer.send_entry(entry, kind)
                 advance(1)
     also = f" Passed over {passed:,} events that are not posts." if passed else ""
-    note(f"Kafka acknowledged {producer.acknowledged:,} records.{also}")
+    noun = "record" if producer.acknowledged == 1 else "records"
+    note(f"Kafka acknowledged {producer.acknowledged:,} {noun}.{also}")
     bad.exit_if_any()
 
 

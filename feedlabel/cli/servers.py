@@ -63,12 +63,15 @@ def create(
 
     Example: feedlabel topics create --kafka broker:9092 --partitions 24
     """
-    from feedlabel.topics import create_topics
+    from feedlabel.topics import create_topics, partition_counts
 
     settings = servers.settings(shadow=shadow)
     created = create_topics(settings, partitions, replicas, retention_days)
-    for topic in settings.names.topics:
-        note(f"{topic}: {'created' if topic in created else 'already exists'}")
+    for topic, count in sorted(partition_counts(settings).items()):
+        if topic in created or count == partitions:
+            note(f"{topic}: {'created' if topic in created else 'already exists'}")
+        else:
+            note(f"{topic}: already exists, and its partitions stay at {count}, not {partitions}", "yellow")
 
 
 def worker(

@@ -19,14 +19,9 @@ _OURS = ("id", "kind", "status", "label", "reason", "coverage", "model")
 
 def spreadsheet_safe(value: object) -> str:
     """A spreadsheet runs a cell that starts like a formula, and shows one that starts with ' as text."""
-    cell = (
-        json.dumps(value, default=str)
-        if isinstance(value, list | dict)
-        else ""
-        if value is None
-        else str(value)
-    )
-    cell = _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", cell)
+    if isinstance(value, list | dict):
+        value = json.dumps(value, default=str)
+    cell = _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", "" if value is None else str(value))
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
