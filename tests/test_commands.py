@@ -107,6 +107,18 @@ def test_an_unreachable_broker_is_one_clear_error_with_its_address(tmp_path):
         assert_one_clear_error(subprocess.CompletedProcess([], process.returncode, "", stderr), address)
 
 
+def test_a_wrong_column_is_refused_before_torch_loads(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\nhello,a\n")
+    command = [*FEEDLABEL, "train", "fit", "a.csv", "--label-column", "lable", "--out", "b"]
+    variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (done.returncode, "no column 'lable'" in done.stderr, " torch\n" in done.stderr) == (
+        1,
+        True,
+        False,
+    )
+
+
 def test_help_and_the_client_import_nothing_heavy():
     script = (
         "import sys, feedlabel.cli; assert not {'kafka', 'redis'} & set(sys.modules);"

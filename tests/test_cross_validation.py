@@ -39,7 +39,9 @@ def test_scores_equal_scikit_learns(seed):
 
 
 def test_a_run_scores_each_example_once_and_its_page_shows_text_as_text(tmp_path, tiny_recipe):
-    hostile = Example(Item(id="odd", text="rain snow <script>alert(1)</script> storm"), "<rare>")
+    hostile = Example(
+        Item(id="odd", text="rain snow <script>alert(1)</script> storm"), "<rare>", None, "in/a.csv line 9"
+    )
     report = cross_validate([*examples(90), hostile], tmp_path, tiny_recipe, Plan(folds=3))
     rows = predictions(tmp_path)
     assert len(rows) == len({row["id"] for row in rows}) == 91
@@ -50,6 +52,7 @@ def test_a_run_scores_each_example_once_and_its_page_shows_text_as_text(tmp_path
     assert "'<rare>' has 1 examples for 3 folds" in report.warnings[0]
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;" in page
+    assert ">a.csv line 9<" in page
     assert not any(part in page for part in ("<script", "<rare>", "://"))
     assert (
         "storm" not in (tmp_path / "report.json").read_text() + (tmp_path / "predictions.jsonl").read_text()
