@@ -110,10 +110,11 @@ def dead_replay(
     from feedlabel.dead_letters import replay
 
     settings = servers.settings().model_copy(update={"shadow": None})
-    rows = [
-        (str(letter.origin), "would be replayed" if dry_run and verdict == "replayed" else verdict)
-        for letter, verdict in replay(settings, origins or (), dry_run)
-    ]
+    with spinner("Reading the topics"):
+        rows = [
+            (str(letter.origin), "would be replayed" if dry_run and verdict == "replayed" else verdict)
+            for letter, verdict in replay(settings, origins or (), dry_run)
+        ]
     if wants_json(as_json):
         for origin, verdict in rows:
             write_json_line(json.dumps({"origin": origin, "outcome": verdict}))
