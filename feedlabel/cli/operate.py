@@ -8,7 +8,7 @@ import typer
 
 from feedlabel.cli.options import Json, Models, Servers, Shadow
 from feedlabel.cli.output import print_table, wants_json, write_json_line
-from feedlabel.terminal import note, step
+from feedlabel.terminal import note, spinner, step
 
 _DISAGREEMENTS_SHOWN = 20
 
