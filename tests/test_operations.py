@@ -7,6 +7,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from itertools import islice
 
 import psutil
 import pytest
@@ -101,6 +102,8 @@ def test_a_fleet_labels_each_record_once_and_stops_as_one(settings):
     command = [*FEEDLABEL, "worker", "--processes", "2", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, env=environment(settings), stderr=subprocess.PIPE, text=True) as leader:
         try:
+            # Both must be up, since one that is still loading ends without a word.
+            assert len(list(islice((line for line in leader.stderr if "Metrics are at" in line), 2))) == 2
             produce(settings, [each.item for each in examples(60)])
             results, _ = outcomes(settings, 60)
         finally:
