@@ -91,3 +91,30 @@ def test_cuda_agrees_with_transformers_own(family):
     torch.testing.assert_close(
         encoder_for(model)(batch), one_by_one(model, documents, batch), atol=1e-3, rtol=0
     )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize(("family", "most_cls"), [("bert", 3), ("roberta", 1), ("distilbert", 1)])
+def test_cuda_gradients_in_bfloat16_are_close_to_transformers_own(family, most_cls):
+    model, documents = random_model(family).cuda(), random_documents()
+    for document in documents:
+        del document.windows[0].cls[most_cls:]
+    batch = Batch.pack(documents, torch.device("cuda"))
+    used = [parameter for name, parameter in model.named_parameters() if "pooler" not in name]
+    with torch.autocast("cuda", torch.bfloat16):
+        vectors = encoder_for(model)(batch)
+    ours = torch.autograd.grad(vectors.float().sin().mean(), used)
+    theirs = torch.autograd.grad(one_by_one(model, documents, batch).sin().mean(), used)
+    ours, theirs = (torch.cat([each.flatten() for each in found]) for found in (ours, theirs))
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_attention_dropout_on_cuda_is_random_and_unbiased():
+    batch = Batch.pack(random_documents(), torch.device("cuda"))
+    torch.manual_seed(0)
+    given = torch.randn(3, len(batch.ids), 4, 8, device="cuda").bfloat16()
+    whole = batch.attend(*given, at_cls=False, dropout=0).float()
+    draws = torch.stack([batch.attend(*given, at_cls=False, dropout=0.1).float() for _ in range(400)])
+    assert (draws[0] - whole).norm() > 0.1 * whole.norm()
+    assert (draws.mean(0) - whole).norm() < 0.03 * whole.norm()

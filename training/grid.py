@@ -117,5 +117,5 @@ def as_table(grid: Grid, cells: Sequence[Cell]) -> list[list[str]]:
     for names, own in rows.items():
         scores = [mean(cell.score for cell in own if cell.column in span) for span in spans]
         figures = [f"{figure:.4f}" for figure in (*scores, mean(cell.baseline for cell in own))]
-        table.append([*names, *figures, f"{mean(cell.ms_per_item for cell in own):.0f}"])
+        table.append([*names, *figures, f"{mean(cell.ms_per_item for cell in own):.1f}"])
     return table

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from torch.nn import functional
 
 from feedlabel.errors import ModelError
-from feedlabel.model.batch import Batch
+from feedlabel.model.batch import Batch, on_device
 from feedlabel.model.device import Device
 from feedlabel.model.encoded import Encoded, within_budget
 from feedlabel.model.network import Network
@@ -41,11 +41,11 @@ def fine_tune(
     chance = np.random.default_rng(training.seed)
     if training.balance == "oversample":
         pairs = oversampled(pairs, chance)
-    targets = torch.tensor([pair.target for pair in pairs], device=device.where)
+    targets = torch.tensor([pair.target for pair in pairs])
     counts = targets.bincount()
     weights = (
         len(pairs) / counts.count_nonzero() / counts if training.balance == "weights" else counts.sign()
-    )[targets]
+    )[targets].numpy()
     per_epoch = math.ceil(len(pairs) / training.batch_size)
     optimiser = Optimiser(network, training, training.epochs * per_epoch)
 
@@ -57,7 +57,8 @@ def fine_tune(
             order = chance.permutation(len(pairs)).tolist()
             for number in range(per_epoch):
                 chosen = order[number * training.batch_size : (number + 1) * training.batch_size]
-                loss = (_losses(network, [pairs[index] for index in chosen], device) * weights[chosen]).mean()
+                losses = _losses(network, [pairs[index] for index in chosen], device)
+                loss = (losses * on_device(weights[chosen], device.where)).mean()
                 optimiser.step(epoch * per_epoch + number, loss)
                 total += loss.detach() * len(chosen)
                 advance(1)
@@ -91,7 +92,7 @@ def oversampled(pairs: Sequence[Pair], chance: np.random.Generator) -> list[Pair
 def _losses(network: Network, pairs: Sequence[Pair], device: Device) -> torch.Tensor:
     with device.autocast():
         logits = network(Batch.pack([pair.encoded for pair in pairs], device.where))
-    targets = torch.tensor([pair.target for pair in pairs], device=device.where)
+    targets = on_device(np.array([pair.target for pair in pairs]), device.where)
     return functional.cross_entropy(logits, targets, reduction="none")
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
 from feedlabel.errors import ModelError
-from feedlabel.model.batch import Batch
+from feedlabel.model.batch import Batch, on_device
 from feedlabel.model.encoder import encoder_for, through
 from feedlabel.training.corpus import Sample
 
@@ -31,8 +31,8 @@ class MaskedLM(nn.Module):
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
         """The summed loss over the samples' masked positions."""
+        samples = sorted(samples, key=lambda sample: sample.encoded.tokens)  # the order of a packed batch
         batch = Batch.pack([sample.encoded for sample in samples], self.model.device)
-        answers = [answer for owner in batch.owners.tolist() for answer in samples[owner].answers]
+        answers = on_device(np.concatenate([sample.answers for sample in samples]), self.model.device)
         logits = through(self.model, _HEADS[self.model.config.model_type], self.encoder(batch))
-        targets = torch.tensor(answers, device=self.model.device)
-        return nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
+        return nn.functional.cross_entropy(logits.float(), answers, reduction="sum")

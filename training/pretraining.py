@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 from pydantic import BaseModel
@@ -16,6 +17,7 @@ from safetensors.torch import load_file, save_file
 from feedlabel.errors import InputError, ModelError
 from feedlabel.files import write_atomically
 from feedlabel.model.base import load_base, load_tokenizer, loading
+from feedlabel.model.batch import on_device
 from feedlabel.model.device import Device
 from feedlabel.model.recipe import Recipe
 from feedlabel.schemas import Item
@@ -157,26 +159,32 @@ def _train(
             # Samples and dropout follow from the step's number, so a resumed run ends as an unbroken one.
             torch.manual_seed(hash((recipe.training.seed, step, team.rank)) % 2**32)
             samples = [sampler.sample(step * size + place) for place in range(team.rank, size, team.size)]
-            masked = team.total(
-                torch.tensor(sum(len(each.answers) for each in samples), device=team.device.where)
-            )
+            masked = np.array([sum(len(each.answers) for each in samples)])
             with team.device.autocast():
-                loss = shared(samples) / masked
+                loss = shared(samples) / team.total(on_device(masked, team.device.where))[0]
             optimiser.step(step, loss * team.size)  # gradients are averaged over the team
-            recent.append(team.total(loss.detach()).item())
-            if not math.isfinite(recent[-1]):
-                raise ModelError("Pre-training diverged: the loss is not a number. Lower learning_rate.")
+            recent.append(team.total(loss.detach()))
             record.steps = step + 1
             if record.steps % math.ceil(optimiser.steps / _CURVE_POINTS) == 0:
-                record.losses.append(round(sum(recent) / len(recent), 4))
+                record.losses.append(_finite(torch.stack(recent).mean()))
                 recent = []
             if team.leads and time.monotonic() - saved_at > every:
+                _finite(loss)
                 save_file(
                     optimiser.state(), checkpoint.with_suffix(".new"), {"record": record.model_dump_json()}
                 )
                 checkpoint.with_suffix(".new").replace(checkpoint)
                 saved_at = time.monotonic()
             advance(1)
+    if recent:
+        _finite(recent[-1])
+
+
+def _finite(loss: torch.Tensor) -> float:
+    """Reading a loss makes the host wait for a GPU, so it is not done at every step."""
+    if not math.isfinite(value := loss.item()):
+        raise ModelError("Pre-training diverged: the loss is not a number. Lower learning_rate.")
+    return round(value, 4)
 
 
 @torch.no_grad()
