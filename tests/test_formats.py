@@ -254,6 +254,7 @@ def test_classify_writes_csv_in_which_posts_are_only_text_and_keeps_columns(tmp_
     assert cli(*arguments, stdin="\n".join(map(json.dumps, lines))).returncode == 0
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         written = list(csv.DictReader(file))
+    assert {row["decided_by"] for row in written} == {"transformer"}
     assert [row["text"] for row in written] == [
         "'=HYPERLINK(1) rain",
         "'@sam soup;=1",

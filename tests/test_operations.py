@@ -36,7 +36,6 @@ from feedlabel.model import Classifier
 from feedlabel.producer import Producer
 from feedlabel.schemas import Item
 from feedlabel.settings import Settings
-from feedlabel.topics import create_topics
 from feedlabel.training import Example, fit
 from feedlabel.worker import Worker
 from feedlabel.worker.endpoints import listening
@@ -218,7 +217,8 @@ def test_a_shadow_labels_the_same_feed_apart_and_compare_finds_the_differences(
     settings, classifier, contrary_bundle
 ):
     shadow = settings.model_copy(update={"shadow": "next"})
-    create_topics(shadow, partitions=1)
+    created = cli("topics", "create", "--shadow", "next", "--partitions", 1, settings=settings)
+    assert created.stderr.count(": created") == 2 and "partitions stay" not in created.stderr
     produce(settings, [each.item for each in examples(30, seed=4)])
     with Worker(settings, {"tweet": classifier}), Worker(shadow, {"tweet": Classifier.load(contrary_bundle)}):
         assert len(outcomes(settings, 30)[0]) == len(outcomes(shadow, 30)[0]) == 30

@@ -160,3 +160,8 @@ def test_a_worker_started_before_its_topics_says_what_it_waits_for(settings, cap
         create_topics(early, partitions=1)
         produce(early, [Item(id="1", text="rain and snow")])
         assert Client(early).wait("1").label == "weather"
+
+
+def test_a_worker_without_its_raw_topic_names_the_setting(settings, caplog):
+    with Worker(settings.model_copy(update={"raw_topic": "misspelt"})):
+        assert eventually(lambda: "misspelt. Create it, or check raw_topic." in caplog.text)

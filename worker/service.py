@@ -89,8 +89,10 @@ class Worker:
         wanted, announced = [*self.settings.names.topics, *(lane.topic for lane in self.lanes)], None
         while True:
             try:
-                missing = ", ".join(missing_topics(self.settings, list(dict.fromkeys(wanted))))
-                problem = missing and f"Waiting for topics {missing}. {how_to_create(self.settings)}"
+                missing = missing_topics(self.settings, list(dict.fromkeys(wanted)))
+                only_raw = missing == [self.settings.raw_topic]
+                hint = "Create it, or check raw_topic." if only_raw else how_to_create(self.settings)
+                problem = f"Waiting for topics {', '.join(missing)}. {hint}" if missing else ""
             except ServerError as error:
                 problem = str(error)
             if not problem:

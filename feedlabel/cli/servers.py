@@ -63,12 +63,14 @@ def create(
 
     Example: feedlabel topics create --kafka broker:9092 --partitions 24
     """
+    from feedlabel.schemas import KINDS
     from feedlabel.topics import create_topics, partition_counts
 
     settings = servers.settings(shadow=shadow)
     created = create_topics(settings, partitions, replicas, retention_days)
+    borrowed = [settings.names.input_topic(kind) for kind in KINDS] if settings.shadow else []
     for topic, count in sorted(partition_counts(settings).items()):
-        if topic in created or count == partitions:
+        if topic in created or topic in borrowed or count == partitions:
             note(f"{topic}: {'created' if topic in created else 'already exists'}")
         else:
             note(f"{topic}: already exists, and its partitions stay at {count}, not {partitions}", "yellow")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
-_OURS = ("id", "kind", "status", "label", "reason", "coverage", "model")
+_OURS = ("id", "kind", "status", "label", "reason", "coverage", "model", "decided_by")
 
 
 def spreadsheet_safe(value: object) -> str:
