@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 from support import cli, examples, json_lines, write_examples
+from test_fit import local_base
 
 from feedlabel.errors import InputError
 from feedlabel.model import Recipe
@@ -157,12 +158,50 @@ def test_evaluate_scores_a_bundle_and_writes_checkthat_predictions(tmp_path, bun
     data = write_examples(tmp_path / "test.jsonl", chosen)
     [scores] = json_lines(cli("train", "evaluate", bundle, data, "--predictions", tmp_path / "run.csv"))
     assert (scores["accuracy"], scores["labels"]["food"]["support"]) == (0.9, 4)
+    assert scores["macro_f1"] == pytest.approx((1 + 1 + 6 / 7) / 3, abs=1e-4)
     rows = list(csv.reader((tmp_path / "run.csv").read_text().splitlines()))
     assert (rows[0], rows[1], rows[-1]) == (
         ["public_id", "predicted_rating"],
         ["weather-0", "weather"],
         ["'=1+1", "(no text)"],
     )
+
+
+def test_evaluate_predicts_for_a_file_without_labels(tmp_path, bundle):
+    (tmp_path / "test.csv").write_text("public_id,text\na,rain and snow\nb,soup and bread\n")
+    done = cli(
+        "train", "evaluate", bundle, "test.csv", "--unlabelled", "--predictions", "run.csv", cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "run.csv").read_text().split() == ["public_id,predicted_rating", "a,weather", "b,food"]
+
+
+def test_a_built_in_grid_can_be_cut_down():
+    grid = Grid.load("low-table-6").narrowed(["NoPretrain", "TBCLS", "30K"], folds=3)
+    assert list(grid.cells()) == [(("TBCLS", text, "30K"), "NoPretrain") for text in grid.rows["Text"]]
+    assert (grid.plan, grid.mean_of) == (Plan(folds=3, protocol="paper"), [])
+    with pytest.raises(InputError, match="no row or column 'Huge'"):
+        grid.narrowed(["Huge"])
+
+
+def test_settings_that_would_be_lost_or_would_merge_cells_are_refused(tmp_path, tiny_recipe):
+    grid = Grid.load("low-table-7").narrowed(["NoPretrain"])
+    with pytest.raises(InputError, match="'MultiCLS, Title, NoPretrain' and 'SingleCLS, Title, NoPretrain'"):
+        run_grid(grid, examples(12), tmp_path, last={"layout": "tb-cls"})
+    with pytest.raises(InputError, match="Nothing here reads --external"):
+        cross_validate(examples(12), tmp_path, tiny_recipe, Plan(), external=["corpus.jsonl"])
+
+
+@pytest.mark.parametrize("changed", ["base/config.json", "corpus.jsonl"])
+def test_a_finished_run_is_not_passed_off_for_one_whose_files_have_changed(tmp_path, tiny_recipe, changed):
+    base, corpus = local_base(tmp_path / "base", "bert"), tmp_path / "corpus.jsonl"
+    recipe = tiny_recipe.replace(base=base, epochs=1, pretraining={"corpus": "external", "samples": 2})
+    given = (examples(12), tmp_path / "run", recipe, Plan(folds=2, first=1))
+    write_examples(corpus, examples(6, seed=1))
+    assert cross_validate(*given, external=[corpus]) == cross_validate(*given, external=[corpus])
+    (tmp_path / changed).write_text((tmp_path / changed).read_text() + "\n")
+    with pytest.raises(InputError, match="other data or settings"):
+        cross_validate(*given, external=[corpus])
 
 
 def test_hartls_recipe_has_the_published_settings():

@@ -205,3 +205,11 @@ def test_summarize_writes_a_file_and_fills_the_disk_cache(tmp_path):
         ("food", 4),
     ]
     assert len(list(tmp_path.glob("feedlabel/summary/*/*"))) == 3
+
+
+def test_summarize_keeps_the_label_and_the_group(tmp_path):
+    (tmp_path / "in.csv").write_text("text,label,pair\nRain fell. Snow came.,weather,7\n")
+    options = ("--out", "out.jsonl", "--group-column", "pair", "--set", "summary.method=simsents")
+    assert cli("train", "summarize", "in.csv", *options, cwd=tmp_path).returncode == 0
+    row = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (row["label"], row["pair"]) == ("weather", "7")

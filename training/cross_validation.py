@@ -22,10 +22,10 @@ from feedlabel.producer.examples import Example
 from feedlabel.terminal import note
 from feedlabel.training.baseline import baseline_predictions
 from feedlabel.training.calibrating import Trust
-from feedlabel.training.dataset import Dataset, fingerprint
+from feedlabel.training.dataset import Dataset, contents_of, fingerprint
 from feedlabel.training.evaluation import logits_of
 from feedlabel.training.metrics import METRICS, Scores
-from feedlabel.training.pretraining import pretrain_for
+from feedlabel.training.pretraining import check_external, pretrain_for
 from feedlabel.training.related import tune_on_related
 from feedlabel.training.report import Fold, Prediction, Report, render
 from feedlabel.training.shortcuts import find_shortcuts
@@ -65,12 +65,15 @@ def cross_validate(
 ) -> Report:
     """Write report.json, predictions.jsonl and report.html. The same call again resumes."""
     device, data = device or Device.choose(), Dataset.prepare(examples, recipe)
+    check_external([recipe], external)
     if plan.protocol == "paper" and any(example.group for example in data.examples):
         raise InputError("The paper's protocol has no groups. Leave out --group-column, or --protocol paper.")
     extra = [[each.item.title, each.item.text, each.label, each.group] for each in related]
     settings = [recipe.model_dump(exclude_defaults=True), plan.model_dump()]
-    identity = fingerprint([data.fingerprint, *settings, *extra])
+    contents = contents_of([recipe.base, recipe.summary.model, *external])
+    identity = fingerprint([data.fingerprint, *settings, *extra, *contents])
     if (finished := _read(Report, out / "report.json", identity)) is not None:
+        note(f"The run in {out} is already done.")
         return finished
 
     groups = groups_of(data) if plan.protocol == "default" else None

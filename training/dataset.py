@@ -4,12 +4,14 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from feedlabel.errors import InputError
+from feedlabel.model.base import sha256
 from feedlabel.model.recipe import Recipe
 from feedlabel.model.text import Document, document_of
 from feedlabel.producer.examples import Example
@@ -80,6 +82,18 @@ class Dataset:
 def marks_of(documents: Sequence[Document]) -> dict[str, Tensor]:
     """31 bits of each text's hash, by which `accelerate` tells what a bundle was trained on."""
     return {"hashes": torch.tensor([int(each.hash[:8], 16) >> 1 for each in documents], dtype=torch.int32)}
+
+
+def contents_of(names: Iterable[str | Path | None]) -> list[str]:
+    """Digests of those that are files or folders here, which can change under the same name."""
+    paths = [Path(name) for name in names if name]
+    shown = (
+        file
+        for path in paths
+        for file in (path, *sorted(path.rglob("*")))
+        if not any(part.startswith(".") for part in file.relative_to(path).parts)
+    )
+    return [sha256(file) for file in shown if file.is_file()]
 
 
 def fingerprint(value: object) -> str:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from feedlabel.errors import InputError
-from feedlabel.model.classifier import Classifier
+from feedlabel.model.classifier import Classifier, Scored
 from feedlabel.model.text import Document
 from feedlabel.producer.examples import Example, respell
+from feedlabel.schemas import Item
 from feedlabel.terminal import progress
 from feedlabel.training.calibrating import Trust
 from feedlabel.training.disk_cache import DiskCache
@@ -31,19 +32,31 @@ def evaluate(classifier: Classifier, examples: Sequence[Example]) -> Evaluation:
     if not set(true) & set(known):
         found = ", ".join(sorted(set(true))[:20]) or "none"
         raise InputError(f"The file's labels ({found}) include none of the model's ({', '.join(known)}).")
-    documents = [classifier.bundle.preprocessor.document(example.item) for example in examples]
-    readable = [index for index, document in enumerate(documents) if not document.is_empty]
-    chunks = _in_chunks(classifier, [documents[index] for index in readable])
-    answers = (each for chunk in chunks for each in classifier.score(chunk, DiskCache()))
-    scored = dict(zip(readable, answers, strict=True))
-    predicted = [scored[index].label if index in scored else NO_TEXT for index in range(len(examples))]
+    scored = _scored(classifier, [example.item for example in examples])
+    predicted = list(map(_label, scored))
     trust = None
-    if judged := [index for index in readable if true[index] in known]:
-        scores = np.array([list(scored[index].scores.values()) for index in judged])
-        targets = np.array([known.index(true[index]) for index in judged])
+    if judged := [(each, label) for each, label in zip(scored, true, strict=True) if each and label in known]:
+        scores = np.array([list(each.scores.values()) for each, _ in judged])
+        targets = np.array([known.index(label) for _, label in judged])
         trust = Trust.of(scores, classifier.bundle.calibration.sure(scores, known), targets, known)
-    labels = list(dict.fromkeys([*known, *true, *predicted]))
+    labels = list(dict.fromkeys([*known, *true]))
     return Evaluation(Scores.of(true, predicted, labels), trust, predicted)
+
+
+def predict(classifier: Classifier, items: Sequence[Item]) -> list[str]:
+    """Each item's top label, however unsure."""
+    return list(map(_label, _scored(classifier, items)))
+
+
+def _scored(classifier: Classifier, items: Sequence[Item]) -> list[Scored | None]:
+    documents = [classifier.bundle.preprocessor.document(item) for item in items]
+    chunks = _in_chunks(classifier, [document for document in documents if not document.is_empty])
+    answers = iter([each for chunk in chunks for each in classifier.score(chunk, DiskCache())])
+    return [None if document.is_empty else next(answers) for document in documents]
+
+
+def _label(scored: Scored | None) -> str:
+    return scored.label if scored else NO_TEXT
 
 
 def logits_of(classifier: Classifier, documents: Sequence[Document]) -> Floats:

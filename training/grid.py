@@ -17,6 +17,7 @@ from feedlabel.terminal import note
 from feedlabel.training.cross_validation import Plan, cross_validate
 from feedlabel.training.dataset import fingerprint
 from feedlabel.training.metrics import Metric
+from feedlabel.training.pretraining import check_external
 
 BUILT_IN = Path(__file__).parent / "grids"
 
@@ -43,6 +44,25 @@ class Grid(Section):
         if unknown := set(grid.mean_of) - set(grid.columns):
             raise ModelError(f"Grid {name}: mean_of names {', '.join(unknown)}, which is not a column.")
         return grid
+
+    def narrowed(self, names: Sequence[str], folds: int | None = None, first: int | None = None) -> Self:
+        """An axis that has none of the `names` stays whole."""
+        known = [name for axis in (*self.rows.values(), self.columns) for name in axis]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f"The grid has no row or column '{unknown[0]}'. It has: {'; '.join(known)}.")
+
+        def picked(axis: dict[str, Changes]) -> dict[str, Changes]:
+            return {name: changes for name, changes in axis.items() if name in names} or axis
+
+        changes = {
+            "plan": self.plan.model_copy(
+                update={"folds": folds or self.plan.folds, "first": first or self.plan.first}
+            ),
+            "rows": {title: picked(axis) for title, axis in self.rows.items()},
+            "columns": picked(self.columns),
+            "mean_of": self.mean_of if set(self.mean_of) <= set(picked(self.columns)) else [],
+        }
+        return self.model_copy(update=changes)
 
     def cells(self, last: Changes | None = None) -> dict[tuple[tuple[str, ...], str], Recipe]:
         """Each cell's recipe, by row and column. `last` is applied after the grid's own changes."""
@@ -78,14 +98,18 @@ def run_grid(
 ) -> list[Cell]:
     """Write grid.json, and a folder for each distinct recipe. The same call again resumes."""
     recipes, cells = grid.cells(last), []
-    if not external and any(recipe.pretraining.corpus == "external" for recipe in recipes.values()):
-        raise InputError("This grid pre-trains on an external corpus. Name its files with --external.")
+    check_external(recipes.values(), external)
+    own = grid.cells()
+    for one, other in itertools.combinations(recipes, 2):
+        if recipes[one] == recipes[other] and own[one] != own[other]:
+            names = " and ".join(f"'{', '.join(row)}, {column}'" for row, column in (one, other))
+            raise InputError(f"Your settings make the cells {names} the same. Choose cells with --pick.")
     for number, ((row, column), recipe) in enumerate(recipes.items(), start=1):
         note(f"Cell {number} of {len(recipes)}: {', '.join(row)}, {column}", style="bold")
         folder = fingerprint(recipe.model_dump(exclude_defaults=True))
         options: dict[str, Any] = {
             "device": device,
-            "external": external,
+            "external": external if recipe.pretraining.corpus == "external" else (),
             "pretrained_folder": out / "pretrained",
         }
         report = cross_validate(examples, out / folder, recipe, grid.plan, **options)

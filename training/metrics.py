@@ -39,9 +39,13 @@ class Scores(BaseModel):
         labels: Sequence[str],
         groups: Sequence[int] | None = None,
     ) -> Self:
-        """The intervals resample whole `groups`, since related examples are right or wrong together."""
+        """The intervals resample whole `groups`, since related examples are right or wrong together.
+
+        A prediction that is none of the `labels` is wrong, and is not a class of its own.
+        """
         number = {label: index for index, label in enumerate(labels)}
-        actual, guessed = (np.array([number[label] for label in each]) for each in (true, predicted))
+        actual = np.array([number[label] for label in true])
+        guessed = np.array([number.get(label, len(labels)) for label in predicted])
         member = np.unique(np.arange(len(true)) if groups is None else groups, return_inverse=True)[1]
         count, chance = member.max() + 1, np.random.default_rng(0)
         whole = _figures(actual, guessed, np.ones(len(true)), len(labels))
@@ -58,7 +62,7 @@ class Scores(BaseModel):
         def interval(name: str) -> Any:
             return np.quantile([draw[name] for draw in draws], [0.025, 0.975], axis=0).round(4).T.tolist()
 
-        confusion = np.zeros((len(labels), len(labels)), dtype=int)
+        confusion = np.zeros((len(labels), len(labels) + 1), dtype=int)
         np.add.at(confusion, (actual, guessed), 1)
         return cls(
             items=len(true),
@@ -72,7 +76,7 @@ class Scores(BaseModel):
                 )
                 for index, (label, f1_interval) in enumerate(zip(labels, interval("f1"), strict=True))
             },
-            confusion=confusion.tolist(),
+            confusion=confusion[:, :-1].tolist(),
         )
 
 
@@ -80,7 +84,7 @@ def _figures(
     actual: NDArray[Any], guessed: NDArray[Any], weights: NDArray[Any], labels: int
 ) -> dict[str, Any]:
     """scikit-learn's definitions, in a form quick enough to repeat a thousand times."""
-    support, said = np.bincount(actual, weights, labels), np.bincount(guessed, weights, labels)
+    support, said = np.bincount(actual, weights, labels), np.bincount(guessed, weights, labels)[:labels]
     right = np.bincount(actual, weights * (actual == guessed), labels)
     f1, accuracy = 2 * right / np.maximum(support + said, 1), right.sum() / support.sum()
     return {

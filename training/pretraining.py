@@ -23,7 +23,7 @@ from feedlabel.model.recipe import Recipe
 from feedlabel.schemas import Item
 from feedlabel.terminal import note, progress
 from feedlabel.training.corpus import Sampler, read_items, spool
-from feedlabel.training.dataset import Dataset, fingerprint
+from feedlabel.training.dataset import Dataset, contents_of, fingerprint
 from feedlabel.training.duplicates import NearDuplicates
 from feedlabel.training.masked_lm import MaskedLM
 from feedlabel.training.optimiser import Optimiser, quicken_dropout
@@ -63,7 +63,7 @@ def pretrain(
     work.mkdir(parents=True, exist_ok=True)
     corpus = team.from_leader(spool(items, work / "corpus") if team.leads else "")
     record = _saved_record(out) or Pretrained(fingerprint="", base=recipe.base)
-    wanted = fingerprint([corpus, recipe.model_dump()])
+    wanted = fingerprint([corpus, recipe.model_dump(), *contents_of([recipe.base])])
     if record.fingerprint not in ("", wanted):
         raise InputError(
             f"{out} holds a run with other text or settings. Choose another --out, or delete it."
@@ -71,6 +71,8 @@ def pretrain(
     record.fingerprint = wanted
 
     if not team.from_leader((out / _RECORD).exists()):
+        if team.leads:
+            note(f"Pre-training {recipe.base} on {options.samples:,} samples.")
         torch.manual_seed(recipe.training.seed)
         stock, route = load_base(recipe, transformers.AutoModelForMaskedLM)
         tokenizer = load_tokenizer(recipe.base)
@@ -109,19 +111,26 @@ def pretrain_for(
     device: Device,
 ) -> Path | None:
     """The base that the recipe's `[pretraining]` asks for, made under `folder` unless it is there already."""
+    check_external([recipe], external)
     if recipe.pretraining.corpus == "none":
         return None
     items: Iterable[Item] = [example.item for example in seen.examples]
     avoid: Container[str] = ()
     source: object = [example.item.model_dump_json() for example in seen.examples]
     if recipe.pretraining.corpus == "external":
-        if not external:
-            raise InputError("This recipe pre-trains on an external corpus. Name its files with --external.")
         texts = [example.item.text or example.item.title or "" for example in unseen.examples]
         items, avoid, source = read_items(external), NearDuplicates(texts), [list(map(str, external)), texts]
-    out = folder / fingerprint([source, _what_matters(recipe).model_dump()])
+    out = folder / fingerprint([source, _what_matters(recipe).model_dump(), *contents_of([recipe.base])])
     pretrain(items, out, recipe, Team(device), avoid=avoid)
     return out
+
+
+def check_external(recipes: Iterable[Recipe], external: Sequence[str | Path]) -> None:
+    needed = any(recipe.pretraining.corpus == "external" for recipe in recipes)
+    if needed and not external:
+        raise InputError("This run pre-trains on an external corpus. Name its files with --external.")
+    if external and not needed:
+        raise InputError("Nothing here reads --external. Leave it out, or set pretraining.corpus=external.")
 
 
 def _what_matters(recipe: Recipe) -> Recipe:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from feedlabel.cli.options import Input, Overrides, RecipeName
+from feedlabel.cli.options import Input, LabelledInput, Overrides, RecipeName
 from feedlabel.cli.output import BadRows, check_output, write_json_line
 from feedlabel.errors import ModelError
 from feedlabel.terminal import note, progress, spinner
@@ -42,7 +42,7 @@ def summarize(
     *,
     out: Annotated[Path, typer.Option(help="The JSON Lines file to write.")],
     recipe: RecipeName = "extractive",
-    reading: Input,
+    reading: LabelledInput,
     overrides: Overrides,
 ) -> None:
     """Write each item with its summary as its text. Summaries are cached for training.
@@ -70,8 +70,10 @@ def summarize(
             summaries = summarise(summariser, [document_of(row.item, chosen) for row in chunk], DiskCache())
             for row, summary in zip(chunk, summaries, strict=True):
                 fields = row.item.model_dump(mode="json", exclude_none=True) | {"text": summary.body}
-                file.write(json.dumps(fields | ({"label": row.label} if row.label else {})) + "\n")
+                kept = {"label": row.label, reading.group_column: row.group}
+                file.write(json.dumps({name: v for name, v in kept.items() if name and v} | fields) + "\n")
             advance(len(chunk))
+    note(f"Wrote {out}.")
     bad.exit_if_any()
 
 

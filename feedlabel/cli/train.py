@@ -27,6 +27,7 @@ Related = Annotated[
     typer.Option(metavar="FILE", help="Other labelled files to learn from first. Repeat it."),
 ]
 Only = Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Use only this label. Repeat it.")]
+First = Annotated[int | None, typer.Option(min=1, help="Run only this many of the folds.")]
 MostPerLabel = Annotated[int | None, typer.Option(min=1, help="Use a random so many of each label.")]
 
 
@@ -69,7 +70,7 @@ def cv(
     out: Annotated[Path, typer.Option(help="The report's folder. Run the command again to resume.")],
     recipe: RecipeName = "default",
     folds: Annotated[int, typer.Option(min=2)] = 5,
-    first: Annotated[int | None, typer.Option(min=1, help="Run only this many of the folds.")] = None,
+    first: First = None,
     protocol: Annotated[
         Literal["default", "paper"],
         typer.Option(help="paper splits near-duplicates, and lets pre-training read held-out text."),
@@ -109,6 +110,11 @@ def grid(
     *,
     grid: Annotated[str, typer.Option(help="A built-in grid, or a TOML file.")],
     out: Annotated[Path, typer.Option(help="The runs' folder. Run the command again to resume.")],
+    pick: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Run only this row or column. Repeat it.")
+    ] = None,
+    folds: Annotated[int | None, typer.Option(min=2, help="In place of the grid's own.")] = None,
+    first: First = None,
     only: Only = None,
     most_per_label: MostPerLabel = None,
     external: External = None,
@@ -124,7 +130,7 @@ def grid(
         examples = _examples(data, reading, only, most_per_label)
         from feedlabel.training.grid import Grid, as_table, run_grid
 
-        chosen, device = Grid.load(grid), overrides.chosen_device()
+        chosen, device = Grid.load(grid).narrowed(pick or [], folds, first), overrides.chosen_device()
         cells = run_grid(
             chosen, examples, out, last=overrides.changes(), device=device, external=external or ()
         )
@@ -141,6 +147,9 @@ def evaluate(
     data: Data,
     *,
     predictions: Annotated[Path | None, typer.Option(help="Also write a CheckThat!-style CSV file.")] = None,
+    unlabelled: Annotated[
+        bool, typer.Option("--unlabelled", help="The files have no labels: only write --predictions.")
+    ] = False,
     only: Only = None,
     as_json: Json = False,
     reading: LabelledInput,
@@ -151,19 +160,23 @@ def evaluate(
 
     Example: feedlabel train evaluate my-bundle test.csv --predictions run.csv
     """
+    if unlabelled and (only or not predictions):
+        raise InputError("--unlabelled needs --predictions, and has no labels for --only to choose by.")
     with spinner("Evaluating"):
-        settings, examples = config.settings(hardware), _examples(data, reading, only, None)
+        settings = config.settings(hardware)
+        examples = _with_any_labels(data, reading) if unlabelled else _examples(data, reading, only, None)
         check_output(predictions, data, "--predictions")
-        from feedlabel import training
         from feedlabel.model import Classifier
+        from feedlabel.training import evaluation
 
-        scores, trust, predicted = training.evaluate(
-            Classifier.load(bundle, settings.device, settings.precision), examples
-        )
-    if wants_json(as_json):
-        write_json_line(json.dumps(scores.model_dump() | {"trust": trust and trust.model_dump()}))
-    else:
-        _print_scores({bundle: scores}, trust)
+        classifier = Classifier.load(bundle, settings.device, settings.precision)
+        judged = None if unlabelled else evaluation.evaluate(classifier, examples)
+        predicted = judged.predicted if judged else evaluation.predict(classifier, [e.item for e in examples])
+    if judged and wants_json(as_json):
+        trust = judged.trust and judged.trust.model_dump()
+        write_json_line(json.dumps(judged.scores.model_dump() | {"trust": trust}))
+    elif judged:
+        _print_scores({bundle: judged.scores}, judged.trust)
     if predictions:
         rows = [
             ("public_id", "predicted_rating"),
@@ -171,6 +184,7 @@ def evaluate(
         ]
         with predictions.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows(map(spreadsheet_safe, row) for row in rows)
+        note(f"Wrote {len(predicted):,} predictions to {predictions}.")
 
 
 def check(
@@ -215,16 +229,11 @@ def accelerate(
 
     Example: feedlabel train accelerate my-bundle labelled.csv --out my-fast-bundle
     """
-    from feedlabel.producer import read
-
     with spinner("Accelerating"):
-        settings, bad = config.settings(hardware), BadRows()
-        rows = list(bad.good(read(data, reading.options())))
-        bad.exit_if_any()
+        settings, examples = config.settings(hardware), _with_any_labels(data, reading)
         from feedlabel import training
         from feedlabel.model.device import Device
 
-        examples = [training.Example(row.item, row.label or "") for row in rows]
         device = Device.choose(settings.device, settings.precision)
         report = training.accelerate(bundle, examples, out, budget=budget, device=device)
     if wants_json(as_json):
@@ -254,6 +263,16 @@ def _examples(
     from feedlabel.producer.examples import read_examples, select
 
     return select(read_examples(data, reading.options()), only or [], most)
+
+
+def _with_any_labels(data: list[str], reading: LabelledInput) -> "list[Example]":
+    from feedlabel.producer import read
+    from feedlabel.producer.examples import Example
+
+    bad = BadRows()
+    examples = [Example(row.item, row.label or "") for row in bad.good(read(data, reading.options()))]
+    bad.exit_if_any()
+    return examples
 
 
 def _related(files: list[str] | None, reading: LabelledInput) -> "list[Example]":
