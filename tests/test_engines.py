@@ -4,13 +4,13 @@ import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 
 import pytest
 import torch
 from support import ROOT, examples
 from test_encoder import CPU, random_documents, random_model
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from feedlabel.model import Classifier, Recipe, graphs, int8
 from feedlabel.model.batch import Batch
@@ -87,30 +87,22 @@ def test_attention_in_bfloat16_survives_scores_that_would_overflow():
     assert (found - expected).abs().mean() < 0.02
 
 
-def window_by_window(query, key, value, asking, asked, dropout):
+@sdpa_kernel(SDPBackend.MATH)
+def window_by_window(query, key, value, query_starts, key_starts, most_queries, most_keys):
     """What the CUDA kernel computes. It leaves the rows past the last window undefined."""
     mixed = torch.full_like(query, torch.nan)
-    for own, other in zip(pairwise(asking.starts), pairwise(asked.starts), strict=True):
-        assert own[1] - own[0] <= asking.longest and other[1] - other[0] <= asked.longest
-        parts = (query[slice(*own)], key[slice(*other)], value[slice(*other)])
-        mixed[slice(*own)] = functional.scaled_dot_product_attention(
-            *(each.transpose(0, 1) for each in parts)
-        ).transpose(0, 1)
+    for spans in zip(query_starts, query_starts[1:], key_starts, key_starts[1:], strict=False):
+        asking, asked = slice(*spans[:2]), slice(*spans[2:])
+        assert spans[1] - spans[0] <= most_queries and spans[3] - spans[2] <= most_keys
+        parts = (each.transpose(0, 1) for each in (query[asking], key[asked], value[asked]))
+        mixed[asking] = functional.scaled_dot_product_attention(*parts).transpose(0, 1)
     return mixed
-
-
-def test_a_batchs_spans_give_the_plain_result(monkeypatch):
-    network = random_network()
-    expected = in_float32(network, MANY)
-    monkeypatch.setattr("feedlabel.model.batch.flash_takes", lambda query: True)
-    monkeypatch.setattr("feedlabel.model.batch.flash", window_by_window)
-    torch.testing.assert_close(in_float32(network, MANY), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("pooling", ["cls", "tokens"])
 def test_the_gpu_engines_frames_give_the_plain_result(monkeypatch, pooling):
     calls = []
-    monkeypatch.setattr(graphs, "flash", lambda *given: calls.append(1) or window_by_window(*given))
+    monkeypatch.setattr(graphs, "varlen_attn", lambda *given: calls.append(1) or window_by_window(*given))
     network = random_network(pooling=pooling)
     engine = graphs.Graphs(network.encoder, network.head, CPU, 1024, 512, network.head.slots)
     for documents in (MANY, MANY[:1], MANY[7:20]):  # a frame still holds the last batch's tokens

@@ -1,7 +1,6 @@
-"""Attention with no padding and no mask: over windows of one length or, on a GPU, of any lengths."""
+"""Attention over windows of one length: (windows, heads, length, size) in and out, with no mask."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,30 +11,7 @@ _TOGETHER = 4
 _SAFE_TOTALS = 1e-30, 1e30
 
 
-class Spans(NamedTuple):
-    starts: Tensor  # (windows + 1,) int32: the row at which each window starts, and the last one ends
-    longest: int
-
-
-def flash_takes(query: Tensor) -> bool:
-    return (
-        query.is_cuda
-        and query.dtype == torch.bfloat16
-        and query.shape[-1] % 8 == 0
-        and torch.cuda.get_device_capability(query.device)[0] >= 8
-    )
-
-
-def flash(query: Tensor, key: Tensor, value: Tensor, asking: Spans, asked: Spans, dropout: float) -> Tensor:
-    """(tokens, heads, size) in and out. This is the kernel behind `varlen_attn`, which has no dropout."""
-    mixed: Tensor = torch.ops.aten._flash_attention_forward(
-        query, key, value, asking.starts, asked.starts, asking.longest, asked.longest, dropout, False, False
-    )[0]
-    return mixed
-
-
 def attention(query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-    """(windows, heads, length, size) in and out."""
     if query.is_cuda or query.dtype != torch.bfloat16 or query.shape[2] == 1:
         return functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
     # In bfloat16 on a CPU, plain products are two to five times as fast as torch's fused kernel.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, groupby
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from feedlabel.model.attention import Spans, attention, flash, flash_takes
+from feedlabel.model.attention import attention
 from feedlabel.model.encoded import Encoded, Window
 
 
@@ -80,20 +79,6 @@ class Batch:
             runs=[*self.runs, filler],
         )
 
-    def starts(self, windows: int) -> NDArray[np.int32]:
-        """(2, windows + 1): where each window starts in `ids`, and in `cls`. Spare windows are empty."""
-        runs = np.array(self.runs)
-        sizes = np.zeros((2, windows + 1), np.int32)
-        sizes[:, 1 : runs[:, 0].sum() + 1] = runs[:, 1:].repeat(runs[:, 0], 0).T
-        return sizes.cumsum(1, dtype=np.int32)
-
-    @cached_property
-    def spans(self) -> tuple[Spans, Spans]:
-        """Of the windows' tokens, and of their CLS tokens."""
-        starts = self.starts(sum(run.windows for run in self.runs))
-        tokens, cls = map(Spans, on_device(starts, self.ids.device), np.diff(starts).max(1).tolist())
-        return tokens, cls
-
     def word_vectors(self, embedding: nn.Module) -> Tensor:
         """(tokens, width). Where windows are blended, the mean of those that reach each position."""
         vectors: Tensor = embedding(self.ids)
@@ -106,8 +91,6 @@ class Batch:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, *, at_cls: bool, dropout: float) -> Tensor:
         """Within each window. Each is (tokens, heads, size); `at_cls`, the queries are CLS tokens."""
-        if flash_takes(query):
-            return flash(query, key, value, self.spans[at_cls], self.spans[0], dropout)
 
         def by_run(packed: Tensor, lengths: list[int]) -> list[Tensor]:
             """A (windows, heads, length, size) view for each run."""

@@ -4,11 +4,13 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.varlen import varlen_attn
 
-from feedlabel.model.attention import Spans, flash
 from feedlabel.model.batch import Batch, on_device
 from feedlabel.model.encoded import Encoded
 from feedlabel.model.encoder import Encoder
@@ -23,7 +25,7 @@ _TOKENS_PER_WINDOW = 8
 class _Frame(Batch):
     """A batch at fixed addresses. Rows past the last window belong to none, and attention leaves them out."""
 
-    bounds: Tensor  # as `starts` gives them
+    starts: Tensor  # (2, windows + 1) where each window starts: in `ids`, and in `cls`
     longest: int
     most_cls: int
 
@@ -34,14 +36,14 @@ class _Frame(Batch):
             torch.zeros(size, dtype=torch.int64, device=where)
             for size in (tokens, tokens, min(windows * slots, tokens), 0)
         )
-        bounds = torch.arange(windows + 1, dtype=torch.int32, device=where).repeat(2, 1)
-        return cls(ids, positions, at_cls, unused, unused, [], 0, unused.view(2, 0), bounds, longest, slots)
+        starts = torch.arange(windows + 1, dtype=torch.int32, device=where).repeat(2, 1)
+        return cls(ids, positions, at_cls, unused, unused, [], 0, unused.view(2, 0), starts, longest, slots)
 
     def holds(self, batch: Batch) -> bool:
         return (
             len(batch.ids) <= len(self.ids)
             and len(batch.cls) <= len(self.cls)
-            and len(batch.owners) < self.bounds.shape[1]
+            and len(batch.owners) < self.starts.shape[1]
             and batch.runs[-1].length <= self.longest
             and not batch.blend.numel()
         )
@@ -49,21 +51,27 @@ class _Frame(Batch):
     def load(self, batch: Batch) -> None:
         for name in ("ids", "positions", "cls"):
             getattr(self, name)[: len(getattr(batch, name))].copy_(getattr(batch, name))
-        self.bounds.copy_(on_device(batch.starts(self.bounds.shape[1] - 1), self.bounds.device))
+        runs = np.array(batch.runs)
+        sizes = np.zeros(self.starts.shape, np.int32)
+        sizes[:, 1 : len(batch.owners) + 1] = runs[:, 1:].repeat(runs[:, 0], 0).T
+        self.starts.copy_(on_device(sizes.cumsum(1, dtype=np.int32), self.starts.device))
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, *, at_cls: bool, dropout: float) -> Tensor:
-        tokens, cls = Spans(self.bounds[0], self.longest), Spans(self.bounds[1], self.most_cls)
-        return flash(query, key, value, cls if at_cls else tokens, tokens, dropout)
+        asking = (self.starts[1], self.most_cls) if at_cls else (self.starts[0], self.longest)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # which takes the empty windows at the end
+            mixed = varlen_attn(query, key, value, asking[0], self.starts[0], asking[1], self.longest)
+        assert isinstance(mixed, Tensor)
+        return mixed
 
     def window_means(self, hidden: Tensor) -> Tensor:
         def windows_of(rows: int, starts: Tensor) -> Tensor:
             places = torch.arange(rows, dtype=torch.int32, device=hidden.device)
             return torch.searchsorted(starts, places, right=True) - 1
 
-        totals = hidden.new_zeros(self.bounds.shape[1], hidden.shape[1], dtype=torch.float32)
-        totals.index_add_(0, windows_of(len(hidden), self.bounds[0]), hidden.float())
-        means = totals / functional.pad(self.bounds[0].diff(), (0, 1)).clamp(min=1)[:, None]
-        return means[windows_of(len(self.cls), self.bounds[1])]
+        totals = hidden.new_zeros(self.starts.shape[1], hidden.shape[1], dtype=torch.float32)
+        totals.index_add_(0, windows_of(len(hidden), self.starts[0]), hidden.float())
+        means = totals / functional.pad(self.starts[0].diff(), (0, 1)).clamp(min=1)[:, None]
+        return means[windows_of(len(self.cls), self.starts[1])]
 
 
 class _Graph:
